@@ -1,0 +1,46 @@
+"""The built-in agents, and `Agent`, the class that a new one extends."""
+
+from typing import TYPE_CHECKING
+
+from rlverdict.agents.base import Agent, AgentSettings
+from rlverdict.agents.budget import Budget, Limit
+from rlverdict.agents.registry import BUILT_IN_AGENTS
+from rlverdict.agents.training_env import Transition
+from rlverdict.common.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from rlverdict.agents.deep.a2c import A2CAgent
+    from rlverdict.agents.deep.ppo import PPOAgent
+    from rlverdict.agents.linear.lsvi_ucb import LSVIUCBAgent
+    from rlverdict.agents.metric.adaptive_ql import AdaptiveQLAgent
+    from rlverdict.agents.metric.rs_kernel_ucbvi import RSKernelUCBVIAgent
+    from rlverdict.agents.metric.rs_ucbvi import RSUCBVIAgent
+    from rlverdict.agents.random_agent import RandomAgent
+    from rlverdict.agents.tabular.mbqvi import MBQVIAgent
+    from rlverdict.agents.tabular.optql import OptQLAgent
+    from rlverdict.agents.tabular.q_learning import QLearningAgent
+    from rlverdict.agents.tabular.ucbvi import UCBVIAgent
+    from rlverdict.agents.tabular.value_iteration import ValueIterationAgent
+
+__all__ = [
+    "A2CAgent",
+    "AdaptiveQLAgent",
+    "Agent",
+    "AgentSettings",
+    "Budget",
+    "LSVIUCBAgent",
+    "Limit",
+    "MBQVIAgent",
+    "OptQLAgent",
+    "PPOAgent",
+    "QLearningAgent",
+    "RSKernelUCBVIAgent",
+    "RSUCBVIAgent",
+    "RandomAgent",
+    "Transition",
+    "UCBVIAgent",
+    "ValueIterationAgent",
+]
+
+_SPLIT_NAMES = [name.rpartition(".") for name in BUILT_IN_AGENTS.values()]
+__getattr__ = lazy_exports(__name__, {name: module for module, _, name in _SPLIT_NAMES})

@@ -1,0 +1,54 @@
+"""Errors that a user can mend, and that are therefore shown without a traceback."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+Key = tuple[str | int, ...]
+
+_MOST_CHOICES_LISTED = 24
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the cure."""
+
+
+class SettingError(UserError):
+    """A bad value at `key`; whoever read the file can turn the key into a line number."""
+
+    def __init__(self, key: Key, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        dotted = ".".join(map(str, self.key))
+        return f"{dotted}: {self.problem}" if dotted else self.problem
+
+
+@contextmanager
+def under_key(*key: str | int) -> Iterator[None]:
+    """Place the user errors raised in the block under `key`."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError((*key, *error.key), error.problem) from None
+    except UserError as error:
+        raise SettingError(key, str(error)) from None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice or, when none is near, a short list of all."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    if 0 < len(by_folded) <= _MOST_CHOICES_LISTED:
+        return f"Choose from: {', '.join(sorted(by_folded.values()))}."
+    return ""
+
+
+def missing_extra(purpose: str, extra: str) -> UserError:
+    return UserError(
+        f"{purpose} needs the '{extra}' extra. "
+        f"In the project's folder, run: python -m pip install -e \".[{extra}]\""
+    )

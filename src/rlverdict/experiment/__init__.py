@@ -1,0 +1,1 @@
+"""From an experiment file to stored, evaluated runs."""
