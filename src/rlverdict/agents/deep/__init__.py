@@ -1,0 +1,1 @@
+"""Agents with neural networks, in torch."""
