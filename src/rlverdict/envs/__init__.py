@@ -8,18 +8,49 @@ from rlverdict.common.lazy import lazy_exports
 from rlverdict.envs.making import gym_make
 
 if TYPE_CHECKING:
+    from rlverdict.envs.ball import BallBenchmark, PBall2D, get_benchmark_env
     from rlverdict.envs.chain import Chain
+    from rlverdict.envs.discretize import DiscretizeStateWrapper
     from rlverdict.envs.finite_mdp import FiniteMDP
     from rlverdict.envs.grid_world import GridWorld
+    from rlverdict.envs.mountain_car import MountainCar
+    from rlverdict.envs.rooms import FourRoom, NRoom
+    from rlverdict.envs.twin_rooms import TwinRooms
 
-__all__ = ["Chain", "FiniteMDP", "GridWorld", "gym_make"]
+__all__ = [
+    "BallBenchmark",
+    "Chain",
+    "DiscretizeStateWrapper",
+    "FiniteMDP",
+    "FourRoom",
+    "GridWorld",
+    "MountainCar",
+    "NRoom",
+    "PBall2D",
+    "TwinRooms",
+    "get_benchmark_env",
+    "gym_make",
+]
 
 _ENVIRONMENTS = {
+    "BallBenchmark": "rlverdict.envs.ball",
     "Chain": "rlverdict.envs.chain",
     "FiniteMDP": "rlverdict.envs.finite_mdp",
+    "FourRoom": "rlverdict.envs.rooms",
     "GridWorld": "rlverdict.envs.grid_world",
+    "MountainCar": "rlverdict.envs.mountain_car",
+    "NRoom": "rlverdict.envs.rooms",
+    "PBall2D": "rlverdict.envs.ball",
+    "TwinRooms": "rlverdict.envs.twin_rooms",
 }
 for _name, _module in _ENVIRONMENTS.items():
     gymnasium.register(f"rlverdict/{_name}-v0", f"{_module}:{_name}")
 
-__getattr__ = lazy_exports(__name__, _ENVIRONMENTS)
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        **_ENVIRONMENTS,
+        "DiscretizeStateWrapper": "rlverdict.envs.discretize",
+        "get_benchmark_env": "rlverdict.envs.ball",
+    },
+)

@@ -1,10 +1,11 @@
 """What all our environments share."""
 
+from operator import index
 from typing import Any
 
 import gymnasium as gym
 
-from rlverdict.common.errors import SettingError
+from rlverdict.common.errors import SettingError, UserError
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -28,3 +29,12 @@ class Environment(gym.Env):
         """What `step(action)` would give in `state`, without moving the environment. It draws
         from the same generator, which `reset(seed=…)` seeds."""
         raise NotImplementedError
+
+
+def checked_index(value: Any, count: int, what: str) -> int:
+    try:
+        if 0 <= index(value) < count:
+            return index(value)
+    except TypeError:
+        pass
+    raise UserError(f"the {what} must be a whole number from 0 to {count - 1}, not {value!r}.")

@@ -1,13 +1,15 @@
 """Pictures of environments, as [row, column, RGB] arrays of bytes."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
 Picture = NDArray[np.uint8]
-Colour = tuple[int, int, int]
+Field = Callable[[NDArray[np.float64], NDArray[np.float64]], NDArray[Any]]
+"""A function of x and y, taken over arrays."""
 
 FLOOR = (247, 247, 244)
 WALL = (62, 66, 74)
@@ -51,17 +53,26 @@ def draw_cells(
 def draw_plane(
     low: Sequence[float],
     high: Sequence[float],
-    colours_at: Callable[[NDArray[np.float64]], Picture],
+    colours_at: Field,
     agent: ArrayLike,
 ) -> Picture:
-    """A rectangle of the plane, y upwards. `colours_at` maps points [..., 2] to [..., 3]."""
+    """A rectangle of the plane, y upwards. `colours_at` adds an axis of RGB."""
     extent = np.subtract(high, low)
     width, height = 2 * round(_SIDE * extent[0] / extent[1] / 2), _SIDE
     x = low[0] + (np.arange(width) + 0.5) / width * extent[0]
     y = high[1] - (np.arange(height) + 0.5) / height * extent[1]
-    image = Image.fromarray(colours_at(np.stack(np.meshgrid(x, y), axis=-1)))
+    image = Image.fromarray(colours_at(*np.meshgrid(x, y)).astype(np.uint8))
     across, up = (np.asarray(agent) - low) / extent
     column, row, radius = across * width, (1 - up) * height, _SIDE / 48
     disc = [column - radius, row - radius, column + radius, row + radius]
     ImageDraw.Draw(image).ellipse(disc, fill=AGENT, outline=FLOOR)
     return np.array(image)
+
+
+def draw_rewards(
+    low: Sequence[float], high: Sequence[float], reward: Field, is_wall: Field, agent: ArrayLike
+) -> Picture:
+    def colours_at(x: NDArray[np.float64], y: NDArray[np.float64]) -> Picture:
+        return np.where(is_wall(x, y)[..., None], WALL, reward_colours(reward(x, y), 1.0))
+
+    return draw_plane(low, high, colours_at, agent)

@@ -8,9 +8,9 @@ from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from rlverdict.common.errors import SettingError, under_key
-from rlverdict.envs.base import Environment, Step
+from rlverdict.envs.base import Environment, Step, checked_index
 from rlverdict.envs.parameters import checked, finite_array
-from rlverdict.envs.tables import Floats, TableSampler, TransitionTable, checked_index
+from rlverdict.envs.tables import Floats, TableSampler, TransitionTable
 
 _TOLERANCE = 1e-9
 

@@ -3,14 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from itertools import accumulate
-from operator import index
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rlverdict.common.errors import UserError
+from rlverdict.envs.base import checked_index
 from rlverdict.envs.layers import (
     RENDERING_WRAPPERS,
     definitions,
@@ -79,15 +78,6 @@ class TableSampler:
 
 def _bounds(probabilities: Floats) -> list[float]:
     return list(accumulate(probabilities[:-1].tolist()))
-
-
-def checked_index(value: Any, count: int, what: str) -> int:
-    try:
-        if 0 <= index(value) < count:
-            return index(value)
-    except TypeError:
-        pass
-    raise UserError(f"the {what} must be a whole number from 0 to {count - 1}, not {value!r}.")
 
 
 def read_table(env: gym.Env) -> TransitionTable | None:
