@@ -1,0 +1,121 @@
+"""The base of learners written as compiled act and learn functions."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlverdict.agents.budget import Limit
+from rlverdict.agents.compiled import compiled
+from rlverdict.agents.greedy_agent import GreedyAgent, index_in
+from rlverdict.agents.table_loop import can_stand_in, episode_loop, play_block
+from rlverdict.agents.training_env import Transition
+
+
+@compiled
+def _no_update(memory: Any) -> float:
+    return 0.0
+
+
+class Algorithm:
+    """Three compiled functions of a `memory`, a named tuple of arrays and constants.
+
+    - `act(memory, state, h, draw)` returns an action. `draw` is uniform on [0, 1) for an agent
+      that sets `_acts_at_random`.
+    - `learn(memory, state, action, reward, following, terminated, h)` returns whether the memory
+      is full, that is, might not hold another step.
+    - `end_episode(memory)` returns a number, which is logged if `figure` names it.
+    """
+
+    def __init__(
+        self,
+        act: Callable[..., int],
+        learn: Callable[..., bool],
+        end_episode: Callable[..., float] = _no_update,
+        figure: str | None = None,
+    ) -> None:
+        self.act, self.learn, self.end_episode, self.figure = act, learn, end_episode, figure
+        self.loop = episode_loop(act, learn, end_episode)
+
+
+class CompiledLearner(GreedyAgent):
+    """Runs an `Algorithm` in a compiled loop if the environment is a table, and in the shared
+    Python loop otherwise. The two give the same numbers."""
+
+    _algorithm: ClassVar[Algorithm]
+    _acts_at_random = False
+    _n_stages: int | None = None  # of the memory, if it keeps stages apart
+
+    @cached_property
+    def _memory(self) -> Any:
+        """Built on first use, since an agent that only follows a stored policy needs none."""
+        return self._new_memory()
+
+    def _new_memory(self) -> Any:
+        raise NotImplementedError
+
+    def _grown_memory(self) -> Any:
+        """The memory with room for another step, for an algorithm that reports it full."""
+        raise NotImplementedError
+
+    def act(self, observation: Any, h: int) -> int:
+        draw = self.rng.random() if self._acts_at_random else 0.0
+        state = self._state(observation)
+        action = self._algorithm.act(self._memory, state, self._training_stage(h), draw)
+        return self._first_action + action
+
+    def learn(self, transition: Transition) -> None:
+        step = (
+            self._state(transition.observation),
+            index_in(transition.action, self._first_action, self._n_actions, "action"),
+            float(transition.reward),
+            self._state(transition.next_observation),
+            bool(transition.terminated),
+            self._training_stage(transition.h),
+        )
+        self._after_learning(is_full=self._algorithm.learn(self._memory, *step))
+
+    def end_episode(self) -> None:
+        value = self._algorithm.end_episode(self._memory)
+        if self._algorithm.figure:
+            self.log(self._algorithm.figure, value)
+
+    def advance(self, limit: Limit) -> None:
+        if not self._can_use_compiled_loop():
+            super().advance(limit)
+            return
+        algorithm, rng = self._algorithm, self.rng if self._acts_at_random else None
+        while not self.history.reached(limit):
+            block = play_block(algorithm.loop, self._memory, self.env, limit, rng)
+            if algorithm.figure and len(block.end_steps):
+                self.history.add_scalars(algorithm.figure, block.end_steps, block.figures)
+            self._after_learning(block.is_full)
+
+    def _can_use_compiled_loop(self) -> bool:
+        is_overridden = any(
+            getattr(getattr(self, name), "__func__", None) is not getattr(CompiledLearner, name)
+            for name in ("act", "learn", "end_episode")
+        )
+        return (
+            not is_overridden
+            and self._n_stages in (None, self.horizon)
+            and self._n_states > 0
+            and can_stand_in(self.env)
+        )
+
+    def _after_learning(self, is_full: bool) -> None:
+        self._policy = None
+        if is_full:
+            self._memory = self._grown_memory()
+
+    def _training_stage(self, h: int) -> int:
+        return int(h) if self._n_stages is None else self._stage(h, self._n_stages)
+
+
+def extended(array: NDArray[Any], length: int, axis: int = 0, fill: float = 0) -> NDArray[Any]:
+    """A copy of `array`, padded with `fill` to `length` along `axis`."""
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, length - array.shape[axis])
+    return np.pad(array, padding, constant_values=fill)

@@ -1,0 +1,1 @@
+"""Agents for continuous states that generalise by distance."""

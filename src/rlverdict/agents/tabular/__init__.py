@@ -1,0 +1,1 @@
+"""Agents for finitely many states and actions."""
