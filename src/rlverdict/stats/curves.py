@@ -1,0 +1,218 @@
+"""Learning curves over runs: sample efficiency with pointwise bands, and a curve's average."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rlverdict.common.errors import UserError
+from rlverdict.stats import bootstrap
+from rlverdict.stats.aggregates import Pool, iqm_df
+from rlverdict.stats.intervals import satterthwaite
+from rlverdict.stats.scales import References, Scales
+from rlverdict.stats.settings import SUITE, StatisticsSettings
+from rlverdict.stats.study import shared_tasks
+from rlverdict.stats.tables import names, numbers, require_columns, run_order
+
+_FIGURES = ["n", "mean", "low", "high", "iqm", "iqm_low", "iqm_high"]
+
+
+class Curve(NamedTuple):
+    """One run's values, at increasing x."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def at(self, grid: np.ndarray) -> np.ndarray:
+        """The last value at or before each point; NaN before the first and past the end."""
+        latest = self.y[self.x.searchsorted(grid, "right") - 1]
+        return np.where((grid >= self.x[0]) & (grid <= self.x[-1]), latest, np.nan)
+
+    def smoothed(self, window: int) -> "Curve":
+        """Each value averaged with those just before it, so nothing leaks from the future."""
+        if window == 1:
+            return self
+        return Curve(self.x, pd.Series(self.y).rolling(window, min_periods=1).mean().to_numpy())
+
+
+def sample_efficiency(
+    table: pd.DataFrame,
+    settings: StatisticsSettings | None = None,
+    *,
+    x: str = "step",
+    y: str = "return",
+    references: References | None = None,
+    normalised: bool = False,
+    points: int | Sequence[float] = 100,
+    smooth: int = 1,
+) -> pd.DataFrame:
+    """`agent, env, x, n, mean, low, high, iqm, iqm_low, iqm_high`; the IQM is for suite rows.
+
+    The bands resample whole runs and are pointwise: they test nothing. `n` counts the runs that
+    have a value at `x`, on the task with fewest.
+
+    Args:
+        table: Columns `agent`, `run`, `x`, `y` and optionally `env`. Rows of a run at one x are
+            averaged, and values that are not finite are skipped.
+        points: The values of x, or at most how many to place where half the runs have a value.
+        smooth: How many of a run's latest values to average.
+    """
+    settings = settings or StatisticsSettings()
+    if smooth < 1 or (isinstance(points, int) and points < 1):
+        raise UserError("`points` and `smooth` must be at least 1.")
+    cells: dict[tuple[str, str], dict[Any, Curve]] = {}
+    for agent, env, run, (xs, ys) in _curves(table, x, y):
+        if (finite := ~np.isnan(ys)).any():
+            cells.setdefault((agent, env), {})[run] = Curve(xs[finite], ys[finite]).smoothed(smooth)
+    agents, envs = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
+    scales = Scales.of(envs, settings, references, normalised)
+    suite = shared_tasks(scales, agents, cells)
+
+    frames = []
+    for env, tasks in [*([(SUITE, suite)] if suite else []), *((env, [env]) for env in envs)]:
+        for agent in (agent for agent in agents if (agent, tasks[0]) in cells):
+            runs = [cells[agent, task] for task in tasks]
+            shared_runs = len(tasks) > 1 and settings.shared_runs
+            grid = _grid([list(task.values()) for task in runs], points)
+            values = _on_grid(runs, grid, shared_runs)
+            if len(tasks) > 1:
+                values = [scales.normalise(*task) for task in zip(tasks, values, strict=True)]
+            frame = pd.DataFrame(_aggregate(values, (agent, env), shared_runs, settings))
+            frames.append(frame.assign(agent=agent, env=env, x=grid)[frame["n"] > 0])
+    columns = ["agent", "env", "x", *_FIGURES]
+    result = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
+    return result[columns].astype(dict.fromkeys(columns[2:], float) | {"n": int})
+
+
+def curve_average(table: pd.DataFrame, *, x: str = "step", y: str = "return") -> pd.DataFrame:
+    """`agent, env, run, score`: the average height of each run's curve, NaN if it ever diverged.
+
+    A value stands for the stretch of x since the one before, and the first for as much as the
+    second, so that evenly spaced values give their plain mean.
+    """
+    rows = []
+    for agent, env, run, curve in _curves(table, x, y):
+        stretch = np.diff(curve.x)
+        weights = np.append(stretch[0], stretch) if len(stretch) else None
+        rows.append((agent, env, run, float(np.average(curve.y, weights=weights))))
+    return pd.DataFrame(rows, columns=["agent", "env", "run", "score"])
+
+
+def _curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[str, str, Any, Curve]]:
+    """Each run's curve, in order of first appearance."""
+    require_columns(table, ["agent", "run", x, y])
+    keys = [column for column in ("agent", "env", "run") if column in table]
+    xs, ys = numbers(table, x), numbers(table, y)
+    if np.isnan(xs).any():
+        raise UserError(f"row {np.isnan(xs).argmax() + 1} has no {x}. Fill it in or remove it.")
+    group = table.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    order = np.argsort(group, kind="stable")
+    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    firsts = table[keys].iloc[order[starts]]
+    if firsts.isna().any(axis=None):
+        raise UserError(f"every row needs its {', '.join(keys)}. Fill them in or remove the row.")
+    labels = zip(names(firsts, "agent"), names(firsts, "env"), firsts["run"], strict=True)
+    for (agent, env, run), rows in zip(labels, np.split(order, starts[1:]), strict=False):
+        yield agent, env, run, _averaged(xs[rows], ys[rows])
+
+
+def _averaged(x: np.ndarray, y: np.ndarray) -> Curve:
+    if (np.diff(x) > 0).all():
+        return Curve(x, y)
+    # Sorting by y as well keeps the rounding of the sums free of the order of the rows.
+    order = np.lexsort((y, x))
+    starts = np.flatnonzero(np.diff(x[order], prepend=-np.inf))
+    totals = np.add.reduceat(y[order], starts)
+    return Curve(x[order][starts], totals / np.diff(starts, append=len(x)))
+
+
+def _grid(tasks: Sequence[Sequence[Curve]], points: int | Sequence[float]) -> np.ndarray:
+    """The recorded values of x if they are few, and else an even grid."""
+    if not isinstance(points, int):
+        return np.unique(np.asarray(points, dtype=float))
+    curves = [curve for task in tasks for curve in task]
+    if max(len(curve.x) for curve in curves) <= points:
+        recorded = np.unique(np.concatenate([curve.x for curve in curves]))
+        if len(recorded) <= points:
+            return recorded
+    start = max(sorted(curve.x[0] for curve in task)[(len(task) - 1) // 2] for task in tasks)
+    end = min(sorted(curve.x[-1] for curve in task)[len(task) // 2] for task in tasks)
+    return np.unique(np.linspace(end, start, points))
+
+
+def _on_grid(
+    tasks: Sequence[dict[Any, Curve]], grid: np.ndarray, shared_runs: bool
+) -> list[np.ndarray]:
+    """Values [run, point] for each task. Shared runs count only where every task has them."""
+    if not shared_runs:
+        return [np.array([t[run].at(grid) for run in sorted(t, key=run_order)]) for t in tasks]
+    runs = sorted({run for task in tasks for run in task}, key=run_order)
+    absent = np.full(len(grid), np.nan)
+    values = np.array([[t[run].at(grid) if run in t else absent for run in runs] for t in tasks])
+    return list(np.where(np.isnan(values).any(axis=0), np.nan, values))
+
+
+def _aggregate(
+    tasks: Sequence[np.ndarray],
+    name: tuple[str, str],
+    shared_runs: bool,
+    settings: StatisticsSettings,
+) -> dict[str, np.ndarray]:
+    """The figures at each point. Points that have the same runs share their draws."""
+    present = ~np.isnan(np.concatenate(tasks))
+    figures = np.full((len(_FIGURES), present.shape[1]), np.nan)
+    stretches: dict[bytes, list[int]] = {}
+    for point, runs in enumerate(present.T):
+        stretches.setdefault(runs.tobytes(), []).append(point)
+    for points in stretches.values():
+        strata = [task[~np.isnan(task[:, points[0]])][:, points] for task in tasks]
+        sizes = [len(task) for task in strata]
+        figures[0, points] = min(sizes)
+        if min(sizes) == 0:
+            continue
+        counts = None
+        if min(sizes) > 1:
+            rng = bootstrap.stream(settings.seed, "curves", *name)
+            draws = bootstrap.resample_counts(sizes, settings.curve_resamples, rng, shared_runs)
+            counts = np.hstack(list(draws))
+        by_task = len(tasks) > 1 and not shared_runs
+        figures[1:4, points] = _means(strata, counts, by_task, settings)
+        for column, point in enumerate(points if len(tasks) > 1 else []):
+            figures[4:, point] = _iqm([t[:, column] for t in strata], counts, by_task, settings)
+    return dict(zip(_FIGURES, figures, strict=True))
+
+
+def _means(
+    strata: Sequence[np.ndarray],
+    counts: np.ndarray | None,
+    by_task: bool,
+    settings: StatisticsSettings,
+) -> np.ndarray:
+    sizes = np.array([len(task) for task in strata])
+    means = np.mean([task.mean(axis=0) for task in strata], axis=0)
+    if counts is None:
+        return np.vstack([means, np.full((2, len(means)), np.nan)])
+    # Resampling deviations gives runs that agree a band of exactly no width.
+    deviations = [(task - task.mean(axis=0)) / (len(strata) * len(task)) for task in strata]
+    resampled = np.concatenate(deviations).T @ counts.astype(float)
+    if not by_task:
+        band = bootstrap.percentiles(resampled, bootstrap.tail(settings, sizes.min()))
+    else:
+        variances = np.array([task.var(axis=0, ddof=1) for task in strata]).T
+        tails = [bootstrap.tail(settings, sizes.min(), satterthwaite(v, sizes)) for v in variances]
+        band = np.transpose([*map(bootstrap.percentiles, resampled, tails)])
+    return np.vstack([means, means + np.minimum(band[0], 0), means + np.maximum(band[1], 0)])
+
+
+def _iqm(
+    strata: Sequence[np.ndarray],
+    counts: np.ndarray | None,
+    by_task: bool,
+    settings: StatisticsSettings,
+) -> list[float]:
+    pool = Pool(strata)
+    if counts is None:
+        return [pool.iqm(pool.once)[0], np.nan, np.nan]
+    share = bootstrap.tail(settings, pool.sizes.min(), iqm_df(pool, strata) if by_task else None)
+    return [pool.iqm(pool.once)[0], *bootstrap.percentiles(pool.iqm(counts), share)]

@@ -1,0 +1,133 @@
+"""What a reader should know before trusting the tables."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rlverdict.stats.sequential import SequentialState
+from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, SUITE
+from rlverdict.stats.study import Study
+from rlverdict.stats.wording import counted, listed, number, percent
+
+_MOST_NOTES_OF_A_KIND = 5
+
+EXTENDED = (
+    "Runs were added after a finished study had been analysed. That is a second look at the "
+    "data, so false winners are likelier than the stated level."
+)
+
+
+def notes(
+    study: Study, summary: pd.DataFrame, pairs: pd.DataFrame, sequential: SequentialState | None
+) -> list[str]:
+    cells = summary[[not study.scales.combines(env) for env in summary["env"]]]
+    where = cells["agent"] + " on " + cells["env"] if len(study.envs) > 1 else cells["agent"]
+    cells = cells.assign(where=where)
+    return [
+        *_failures(study, cells),
+        *_left_out(study),
+        *_few_runs(study, cells),
+        *_ties(study, cells, summary),
+        *_design(study, pairs, sequential),
+    ]
+
+
+def _failures(study: Study, cells: pd.DataFrame) -> Iterator[str]:
+    failing = cells[cells["failed"] > 0]
+    for cell in failing.head(_MOST_NOTES_OF_A_KIND).itertuples():
+        outcome = "The declared floor stands in for the score."
+        if cell.survivors_only:
+            outcome = "Its figures describe the survivors only, and its verdicts are withheld."
+        yield (
+            f"{cell.where}: {cell.failed} of {counted(cell.runs, 'run')} crashed or diverged "
+            f"({percent(1 - study.settings.alpha)} interval of the rate {cell.failure_low:.1%} to "
+            f"{cell.failure_high:.1%}). {outcome}"
+        )
+    if others := failing["where"].tolist()[_MOST_NOTES_OF_A_KIND:]:
+        yield f"Runs also crashed or diverged for {listed(others)}."
+
+
+def _left_out(study: Study) -> Iterator[str]:
+    if len(study.envs) > 1 and not study.scales.is_suite:
+        yield (
+            "The environments are reported one by one. To combine them, declare a low and a high "
+            "reference score for each."
+        )
+    if not study.scales.is_suite:
+        return
+    if unscaled := [env for env in study.envs if env not in study.scales.references]:
+        yield f"Left out of the suite for want of references: {listed(unscaled, None)}."
+    if not study.suite:
+        yield "There are no suite figures, because the agents share fewer than two environments."
+    elif unshared := [env for env in study.scales.references if env not in study.suite]:
+        lacking = [a for a in study.agents if not all(study.has(a, env) for env in unshared)]
+        yield (
+            f"Left out of the suite for want of runs of {listed(lacking)}: "
+            f"{listed(unshared, None)}. All agents are compared on the other {len(study.suite)}."
+        )
+
+
+def _few_runs(study: Study, cells: pd.DataFrame) -> Iterator[str]:
+    tiers = [
+        (1, 1, "One run gives a value but no interval"),
+        (
+            2,
+            FEWEST_RUNS - 1,
+            f"Under {FEWEST_RUNS} runs, intervals are unreliable and name no winner",
+        ),
+        (FEWEST_RUNS, SETTLED_RUNS - 1, f"Under {SETTLED_RUNS} runs, verdicts are provisional"),
+    ]
+    for fewest, most, meaning in tiers:
+        found = cells["where"][cells["n"].between(fewest, most)].tolist()
+        if found:
+            whom = "" if len(found) == len(cells) else f" ({listed(found)})"
+            yield f"{meaning}{whom}. Use {SETTLED_RUNS} runs, or 20 for a publication."
+    if study.suite and (cells["n"][cells["env"].isin(study.suite)] == 1).any():
+        yield "An agent with a single run on any task has no suite interval."
+
+
+def _ties(study: Study, cells: pd.DataFrame, summary: pd.DataFrame) -> Iterator[str]:
+    constant = cells[cells["constant"]]
+    for cell in constant.head(_MOST_NOTES_OF_A_KIND).itertuples():
+        yield (
+            f"{cell.where}: all {cell.n} runs scored {number(cell.mean)}, so there is no interval. "
+            f"Another outcome, such as a failure, could still occur in up to "
+            f"{cell.unseen_rate:.0%} of runs ({percent(1 - study.settings.alpha)} bound)."
+        )
+    if others := constant["where"].tolist()[_MOST_NOTES_OF_A_KIND:]:
+        yield f"All runs also scored the same for {listed(others)}."
+    collapsed = cells["where"][cells["collapsed"]].tolist()
+    suite = summary.drop(cells.index)
+    collapsed += [f"{agent} on the {SUITE}" for agent in suite["agent"][suite["collapsed"]]]
+    if collapsed:
+        yield (
+            f"Tied scores collapse an interval to a point for {listed(collapsed)}; that is no "
+            "sign of certainty."
+        )
+
+
+def _design(study: Study, pairs: pd.DataFrame, sequential: SequentialState | None) -> Iterator[str]:
+    settings = study.settings
+    if len(study.agents) == 1:
+        yield "There is one agent, so nothing is compared."
+    if stuck := int(pairs["cannot_reject"].sum()):
+        yield (
+            f"The design cannot reject in {counted(stuck, 'comparison')}: the smallest p that the "
+            "test can give is too large for the family. Add runs, declare a baseline or, with "
+            "many runs, raise statistics.n_resamples."
+        )
+    if settings.lower_is_better:
+        scale = " Normalised scores are turned, so that higher is better." if study.suite else ""
+        yield f"Lower scores are better.{scale}"
+    if sequential is None:
+        return
+    yield (
+        "Runs were added until the comparisons were decided. The verdicts hold their level, but "
+        "the estimates and intervals are descriptive: stopping early tends to overstate a gap."
+    )
+    if not sequential.finished:
+        yield "The sequential design is not finished; its open comparisons show as undecided."
+    if settings.test != "welch":
+        yield f"The sequential design has its own test, so '{settings.test}' was not used."
+    if settings.margin is not None:
+        yield "Equivalence needs a fixed number of runs, so the margin was not used."

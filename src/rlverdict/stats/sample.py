@@ -1,0 +1,65 @@
+"""The runs of one agent on one environment, or on a suite."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+# Scores this close, relative to their size, differ only by the order of a floating-point sum.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Usable scores, one array for each task, and a count of what went wrong."""
+
+    agent: str
+    env: str
+    tasks: tuple[str, ...]
+    strata: tuple[np.ndarray, ...]
+    shared_runs: bool = False
+    """Position i of every stratum is the same trained policy."""
+    runs: int = 0
+    crashed: int = 0
+    diverged: int = 0
+    lost: int = 0
+    """Runs without a score: the crashes, and the divergences that have no floor."""
+
+    @property
+    def n(self) -> int:
+        """The fewest scores on any task."""
+        return min(map(len, self.strata))
+
+    @property
+    def independent(self) -> tuple[np.ndarray, ...]:
+        """Independent groups of runs whose means average to the sample's mean."""
+        return (np.mean(self.strata, axis=0),) if self.shared_runs else self.strata
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(group) for group in self.independent])
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.array([variance(group) for group in self.independent])
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.mean([scores.mean() for scores in self.strata])) if self.n else np.nan
+
+    @cached_property
+    def constant(self) -> bool:
+        """Whether there are several runs, and no spread among them on any task."""
+        return self.n > 1 and not self.variances.any()
+
+
+def same(a: float, b: float) -> bool:
+    """Equal but for rounding."""
+    return bool(abs(a - b) <= _ROUNDING * max(abs(a), abs(b)))
+
+
+def variance(scores: np.ndarray) -> float:
+    """With divisor n - 1; exactly 0 for constant scores and NaN for fewer than two."""
+    if len(scores) < 2:
+        return np.nan
+    return 0.0 if same(scores.min(), scores.max()) else float(scores.var(ddof=1))

@@ -1,0 +1,67 @@
+"""The best of many configurations, judged on runs that had no say in the choice."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.stats.sample import Sample
+from rlverdict.stats.scales import References
+from rlverdict.stats.settings import SUITE, StatisticsSettings
+from rlverdict.stats.study import Study
+from rlverdict.stats.summary import summary_row
+from rlverdict.stats.tables import require_columns
+
+# Alternate runs, so that a run keeps its side when more are added.
+_CHOOSING, _HELD_OUT = slice(0, None, 2), slice(1, None, 2)
+_REPORTED = ("n", "failed", "mean", "mean_low", "mean_high", "survivors_only")
+
+
+def held_out_best(
+    scores: pd.DataFrame,
+    agents: Sequence[str],
+    settings: StatisticsSettings | None = None,
+    *,
+    references: References | None = None,
+    normalised: bool = False,
+) -> pd.DataFrame:
+    """Choose the best of `agents` on the even runs, and report it on the odd ones.
+
+    Picking the best cell of a sweep is tuning, and its own mean flatters it. There is one row for
+    each environment, after one for the suite: `env, candidates, best, n_choosing`, the held-out
+    `n, failed, mean, mean_low, mean_high, survivors_only`, and `naive_best, naive_mean` from all
+    runs. A candidate that lost a run is chosen only if all did.
+    """
+    require_columns(scores, ["run"])
+    study = Study(scores, settings or StatisticsSettings(), references, normalised)
+    if not agents:
+        raise UserError("name at least one agent to choose from.")
+    for agent in agents:
+        if agent not in study.agents:
+            hint = did_you_mean(agent, study.agents)
+            raise UserError(f"there are no scores of '{agent}'. {hint}".strip())
+    rows = []
+    for env in [*([SUITE] if study.suite else []), *study.envs]:
+        if candidates := sorted({agent for agent in agents if study.has(agent, env)}):
+            rows.append(_held_out(study, candidates, env))
+    return pd.DataFrame(rows)
+
+
+def _held_out(study: Study, candidates: Sequence[str], env: str) -> dict[str, Any]:
+    def rank(sample: Sample) -> tuple[bool, float]:
+        return not sample.lost, study.scales.sign(env) * sample.mean if sample.n else -math.inf
+
+    best = max((study.sample(agent, env, _CHOOSING) for agent in candidates), key=rank)
+    naive = max((study.sample(agent, env) for agent in candidates), key=rank)
+    held_out = summary_row(study.sample(best.agent, env, _HELD_OUT), study.scales)
+    return {
+        "env": env,
+        "candidates": len(candidates),
+        "best": best.agent,
+        "n_choosing": best.n,
+        **{column: held_out[column] for column in _REPORTED},
+        "naive_best": naive.agent,
+        "naive_mean": naive.mean,
+    }

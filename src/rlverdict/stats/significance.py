@@ -1,0 +1,70 @@
+"""Two-sided tests between two agents, and Holm's correction for a family of them."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from rlverdict.stats import permutation
+from rlverdict.stats.intervals import NO_INTERVAL, Interval, around, satterthwaite
+from rlverdict.stats.sample import Sample, same
+from rlverdict.stats.settings import StatisticsSettings
+
+
+class Difference(NamedTuple):
+    """The mean of a less the mean of b, with Welch's standard error and degrees of freedom."""
+
+    value: float
+    error: float
+    df: float
+
+    def interval(self, alpha: float) -> Interval:
+        return around(self.value, self.error, self.df, alpha) if self.error > 0 else NO_INTERVAL
+
+
+def difference(a: Sample, b: Sample) -> Difference:
+    """On a suite, the variances of all 2M cells add up, and each task weighs 1/M."""
+    value = 0.0 if same(a.mean, b.mean) else a.mean - b.mean
+    if min(a.n, b.n) < 2:
+        return Difference(value, math.nan, math.nan)
+    variances, sizes = np.append(a.variances, b.variances), np.append(a.sizes, b.sizes)
+    error = math.sqrt((variances / sizes).sum()) / len(a.sizes)
+    return Difference(value, error, satterthwaite(variances, sizes))
+
+
+def p_value(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
+    """By the declared test; NaN with fewer than two runs, and never 0."""
+    if min(a.n, b.n) < 2:
+        return math.nan
+    if settings.test == "mann_whitney":
+        return permutation.mann_whitney_p(a, b, settings)
+    if settings.test == "permutation" and not (a.constant and b.constant):
+        return permutation.studentised_p(a, b, settings)
+    return welch_p(a, b)
+
+
+def welch_p(a: Sample, b: Sample) -> float:
+    """Where neither agent varies there is no t, and the exact permutation p stands in."""
+    value, error, df = difference(a, b)
+    if error == 0:
+        p = permutation.constant_p(a, b) if value else 1.0
+    else:
+        p = float(2 * special.stdtr(df, -abs(value / error)))
+    return max(p, sys.float_info.min)
+
+
+def smallest_p(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
+    """The lowest p that the declared test can give with these numbers of runs."""
+    return 0.0 if settings.test == "welch" else permutation.smallest_p(a, b, settings)
+
+
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Holm's (1979) adjusted p-values. A NaN stays NaN, and still counts in the family."""
+    p = np.array(p_values, dtype=float)
+    order = np.argsort(p, kind="stable")
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)

@@ -1,0 +1,168 @@
+"""Comparisons in plain words."""
+
+import math
+from dataclasses import dataclass
+
+from rlverdict.stats.intervals import unseen_rate
+from rlverdict.stats.pairs import Comparison
+from rlverdict.stats.sample import Sample
+from rlverdict.stats.sequential import SequentialState
+from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, StatisticsSettings
+from rlverdict.stats.wording import counted, number, percent
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`verdict` is about `agent_a`, as in the table of pairs; the words name the winner first."""
+
+    agent_a: str
+    agent_b: str
+    env: str
+    verdict: str
+    headline: str
+    detail: str
+
+
+def in_words(
+    row: Comparison,
+    a: Sample,
+    b: Sample,
+    settings: StatisticsSettings,
+    sequential: SequentialState | None,
+) -> Verdict:
+    first, second = (b, a) if row.verdict == "worse" else (a, b)
+    if row.verdict == "withheld":
+        headline = f"no verdict on {a.agent} against {b.agent}"
+        sentences = _why_withheld(row, a, b)
+    else:
+        headline = f"{first.agent} is better than {second.agent}"
+        sentences = [_gap(row, first, second, settings, sequential is not None)]
+        if row.verdict == "undecided":
+            headline = f"{a.agent} against {b.agent} is undecided"
+            sentences += _why_undecided(row, settings)
+        if sequential is not None:
+            sentences.append(_stopping(row, settings, sequential))
+        sentences += _caveats(row, a, b, settings)
+    if row.equivalent:
+        headline += f", and they are equivalent within ±{number(row.margin)}"
+    return Verdict(a.agent, b.agent, row.env, row.verdict, headline, " ".join(sentences))
+
+
+def _gap(
+    row: Comparison, first: Sample, second: Sample, settings: StatisticsSettings, stopped: bool
+) -> str:
+    """The difference as `first` less `second`, with its interval, n and corrected p."""
+    turned = first.agent != row.agent_a
+    gap, low, high = row.difference, row.low, row.high
+    if turned:
+        gap, low, high = -gap, -high, -low
+    tasks = len(first.tasks)
+    quantity = f"mean normalised score over {tasks} tasks" if tasks > 1 else "mean score"
+    relation = f"{number(abs(gap))} {'above' if gap > 0 else 'below'}" if gap else "the same as"
+    facts = []
+    if not math.isnan(low):
+        kind = "descriptive" if stopped else "unreliable" if row.n < FEWEST_RUNS else "unadjusted"
+        level = percent(1 - settings.alpha)
+        facts.append(f"{kind} {level} interval of the gap {number(low)} to {number(high)}")
+    facts.append(_runs(first, second))
+    if row.n >= FEWEST_RUNS and not math.isnan(row.p_adjusted):
+        facts.append(f"corrected p = {row.p_adjusted:.{_p_digits(row, settings)}g}")
+    words = f"The {quantity} of {first.agent} is {relation} that of {second.agent}"
+    if settings.test == "mann_whitney":
+        chance = 1 - row.prob_improvement if turned else row.prob_improvement
+        tendency = f"Runs of {first.agent} beat runs of {second.agent} {chance:.0%} of the time"
+        tested = "; ".join(facts[not math.isnan(low) :])
+        interval = "" if math.isnan(low) else f" ({facts[0]})"
+        return f"{tendency} ({tested}). {words}{interval}; the test is of ranks, not of means."
+    return f"{words} ({'; '.join(facts)})."
+
+
+def _p_digits(row: Comparison, settings: StatisticsSettings) -> int:
+    """Enough digits that a p just above α is not shown as α itself."""
+    return 4 if abs(row.p_adjusted / settings.alpha - 1) < 0.05 else 2
+
+
+def _runs(first: Sample, second: Sample) -> str:
+    sizes = {len(scores) for sample in (first, second) for scores in sample.strata}
+    if len(first.tasks) > 1:
+        return f"n {'=' if len(sizes) == 1 else '≥'} {min(sizes)} on each task"
+    return f"n = {first.n} each" if len(sizes) == 1 else f"n = {first.n} and {second.n}"
+
+
+def _why_withheld(row: Comparison, a: Sample, b: Sample) -> list[str]:
+    sentences = []
+    for sample in (a, b):
+        unfloored = sample.lost - sample.crashed
+        of_all = f"of {counted(sample.runs, 'run')} of {sample.agent}"
+        if sample.crashed:
+            sentences.append(f"{sample.crashed} {of_all} crashed.")
+        if unfloored:
+            sentences.append(f"{unfloored} {of_all} diverged or gave no finite score.")
+    sentences.append("Judging the survivors alone would reward an agent for failing.")
+    if a.crashed or b.crashed:
+        sentences.append("Mend the cause of the crash and run the same seeds again.")
+    if a.lost > a.crashed or b.lost > b.crashed:
+        sentences.append("Declare statistics.floor, the score that a diverged run counts as.")
+    if row.n:
+        sentences.append(
+            f"Among survivors only, {a.agent} averages {number(a.mean)} and {b.agent} "
+            f"{number(b.mean)} ({_runs(a, b)})."
+        )
+    return sentences
+
+
+def _why_undecided(row: Comparison, settings: StatisticsSettings) -> list[str]:
+    sentences = []
+    if row.n < FEWEST_RUNS:
+        sentences.append(
+            f"No winner is named with fewer than {FEWEST_RUNS} runs; use {SETTLED_RUNS} or more."
+        )
+    elif row.cannot_reject:
+        sentences.append(
+            "With so few runs or relabellings the test cannot reach significance in a family of "
+            f"{counted(row.comparisons, 'comparison')}; add runs, or declare a baseline."
+        )
+    elif not row.constant:
+        lead = "This" if row.equivalent else "That does not make them equal: this"
+        sentences.append(
+            f"{lead} design finds a gap of {number(row.detectable_gap)} four times in five."
+        )
+    if not math.isnan(row.runs_needed):
+        cautious = ""
+        if row.runs_needed_cautious > row.runs_needed:
+            cautious = f", or {number(row.runs_needed_cautious)} if the spread was underestimated"
+        sentences.append(
+            f"A gap of {number(row.stated_gap)} needs about {number(row.runs_needed)} seeds for "
+            f"each agent{cautious}."
+        )
+    return sentences
+
+
+def _stopping(row: Comparison, settings: StatisticsSettings, state: SequentialState) -> str:
+    if row.verdict != "undecided" and not math.isnan(row.look):
+        return (
+            f"Decided at look {row.look:.0f} of {settings.looks}, at a level of {settings.alpha:g} "
+            "over all looks and pairs; stopping early tends to overstate the gap."
+        )
+    return f"Runs were added in batches, with {state.looks_taken} of {settings.looks} looks taken."
+
+
+def _caveats(row: Comparison, a: Sample, b: Sample, settings: StatisticsSettings) -> list[str]:
+    sentences = []
+    if row.constant:
+        sentences.append(
+            "Neither agent's runs vary, so there is no interval; another outcome could still "
+            f"occur in up to {unseen_rate(row.n, settings.alpha):.0%} of runs."
+        )
+    if row.equivalent:
+        sentences.append(
+            f"The {percent(1 - 2 * settings.alpha)} interval of the gap lies within the declared "
+            f"margin of ±{number(row.margin)}."
+        )
+    for sample in (a, b):
+        if sample.diverged:
+            runs = counted(sample.diverged, "diverged run")
+            sentences.append(f"The floor stands in for {runs} of {sample.agent}.")
+    if row.provisional:
+        sentences.append(f"Provisional, with fewer than {SETTLED_RUNS} runs.")
+    return sentences
