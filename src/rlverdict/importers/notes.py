@@ -1,0 +1,38 @@
+"""What the reader of a report must know about how its data was read."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class Notes:
+    """Sentences, each said once however many files or runs it is true of."""
+
+    def __init__(self) -> None:
+        self._cases: dict[str, set[str]] = {}
+
+    def add(self, sentence: str, *cases: str) -> None:
+        """Record `sentence`, whose `{}` stands for the list of all its cases."""
+        self._cases.setdefault(sentence, set()).update(cases)
+
+    def sentences(self) -> list[str]:
+        return [
+            sentence.replace("{}", listed(sorted(cases)), 1) if cases else sentence
+            for sentence, cases in self._cases.items()
+        ]
+
+
+def listed(items: Iterable[str], most: int = 6) -> str:
+    """`a, b and c`, or the first few and how many more there are."""
+    words = list(items)
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def quoted(names: Iterable[str], most: int = 12) -> str:
+    return listed((f"'{name:.60}'" for name in names), most)
+
+
+def brief(path: Path) -> str:
+    """Enough of a log's path to find it, without putting a home folder into a report."""
+    return Path(*path.parts[-3:]).as_posix()
