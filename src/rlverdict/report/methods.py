@@ -1,0 +1,88 @@
+"""The methods paragraph: only what was recorded."""
+
+from collections.abc import Iterator
+
+from rlverdict.experiment.facts import Facts
+from rlverdict.report.notes import budgets, names
+from rlverdict.report.words import count, listing
+from rlverdict.stats import Analysis
+
+
+def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
+    bands = (
+        "Bands of learning curves are pointwise bootstrap intervals from "
+        f"{analysis.settings.curve_resamples:,} resamples of whole runs."
+    )
+    return " ".join(
+        [
+            *_training(facts),
+            *_tuning(facts),
+            *_evaluation(facts),
+            analysis.methods,
+            *[bands] * has_curves,
+            *_software(facts),
+        ]
+    )
+
+
+def _training(facts: Facts) -> Iterator[str]:
+    trained_on = [env.train_env for env in facts.envs if env.train_env]
+    where = f" on {names(trained_on)}" if trained_on else ""
+    for amount, agents in budgets(facts).items():
+        yield f"Each run of {names(agents)}{where} had a budget of {amount}."
+    if facts.seed is not None:
+        yield f"Every run had its own random streams, derived from seed {facts.seed}."
+    sources: dict[str, list[str]] = {}
+    for agent in facts.agents:
+        if agent.source:
+            sources.setdefault(agent.source, []).append(agent.name)
+    for source, agents in sources.items():
+        yield f"The results of {names(agents)} were read from {source}."
+
+
+def _tuning(facts: Facts) -> Iterator[str]:
+    designs: dict[str, list[str]] = {}
+    for study in facts.tuning:
+        design = (
+            f"{count(len(study.trials), 'trial')} of {count(study.n_fit, 'seed')} each (sampler: "
+            f"{study.sampler}; pruner: {study.pruner})"
+        )
+        if any(trial.confirmed_score is not None for trial in study.trials):
+            design += f", and the best were rerun on {count(study.n_confirm, 'further seed')}"
+        designs.setdefault(design, []).append(study.agent)
+    for design, agents in designs.items():
+        yield f"Hyperparameters of {names(agents)} were searched with {design}."
+    if designs:
+        yield "The chosen values were retrained on fresh seeds, and only those runs are reported."
+
+
+def _evaluation(facts: Facts) -> Iterator[str]:
+    sampled = [cell for cell in facts.cells if not cell.exact_score]
+    exact = [cell for cell in facts.cells if cell.exact_score]
+    horizons = sorted({cell.eval_horizon for cell in facts.cells if cell.eval_horizon})
+    published = {agent.name for agent in facts.agents if agent.source}
+    if exact:
+        whose = ""
+        if sampled:
+            agents, envs = [cell.agent for cell in exact], [cell.env for cell in exact]
+            whose = f" for {names(agents)} on {names(envs)} where the policy allowed it"
+        yield (
+            f"Evaluations are exact expected returns{whose}, computed from the environment's "
+            "model with no sampling noise."
+        )
+    if facts.n_sim and any(cell.agent not in published for cell in sampled):
+        which = "Every other" if exact else "Each"
+        yield f"{which} evaluation is the mean return of {count(facts.n_sim, 'fresh episode')}."
+    if horizons:
+        limits = f"{horizons[0]:,} to " * (len(horizons) > 1) + count(horizons[-1], "step")
+        yield f"Evaluation episodes were limited to {limits}."
+    if moved := [env.eval_env for env in facts.envs if env.eval_env]:
+        yield f"Evaluation used {names(moved)}, in place of the training environment."
+
+
+def _software(facts: Facts) -> Iterator[str]:
+    if facts.versions:
+        versions = [f"{name} {version}" for name, version in facts.versions.items()]
+        yield f"Software: {listing(versions, len(versions))}."
+    if facts.git_commit:
+        yield f"The project was at commit {facts.git_commit}."

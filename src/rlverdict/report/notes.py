@@ -1,0 +1,75 @@
+"""What a reader must know to weigh the verdicts."""
+
+from collections.abc import Callable, Iterator
+
+from rlverdict.experiment.facts import AgentFacts, CellFacts, Facts
+from rlverdict.report.words import count, listing, shorten
+from rlverdict.stats import Analysis
+
+
+def notes(facts: Facts, analysis: Analysis) -> list[str]:
+    return list(dict.fromkeys([*facts.notes, *_from_facts(facts), *analysis.notes]))
+
+
+def budget(agent: AgentFacts) -> str:
+    """Such as `50,000 steps`; empty for an agent that has none."""
+    amounts = (agent.budget or {}).items()
+    return listing(count(amount, unit.removesuffix("s")) for unit, amount in amounts)
+
+
+def budgets(facts: Facts) -> dict[str, list[str]]:
+    """The agents that had each budget."""
+    found: dict[str, list[str]] = {}
+    for agent in facts.agents:
+        if agent.budget:
+            found.setdefault(budget(agent), []).append(agent.name)
+    return found
+
+
+def names(agents: list[str]) -> str:
+    return listing(shorten(agent, 60) for agent in dict.fromkeys(agents))
+
+
+def _from_facts(facts: Facts) -> Iterator[str]:
+    if len(by_budget := budgets(facts)) > 1:
+        each = "; ".join(f"{amount} for {names(agents)}" for amount, agents in by_budget.items())
+        yield f"Training budgets differ: {each}."
+    published = [agent.name for agent in facts.agents if agent.source]
+    if 0 < len(published) < len(facts.agents):
+        yield (
+            f"The results of {names(published)} were made elsewhere, perhaps with another budget "
+            "or way of evaluating."
+        )
+    yield from _tuning(facts)
+    if swept := [agent.sweep for agent in facts.agents if agent.sweep]:
+        yield (
+            f"Picking the best combination in the sweep of {names(swept)} is tuning, so its score "
+            "overstates what it would get on new runs. Quote the report's held-out estimate."
+        )
+    if resumed := _runs(facts, lambda cell: cell.inexact_resumes):
+        yield (
+            f"{resumed} resumed from the start of an episode, because the environment could not "
+            "be saved. Without the interruption the numbers would differ."
+        )
+    if stopped := _runs(facts, lambda cell: cell.stopped_early):
+        yield f"{stopped} stopped before the end of the budget."
+
+
+def _tuning(facts: Facts) -> Iterator[str]:
+    efforts = {study.agent: (len(study.trials), study.n_fit) for study in facts.tuning}
+    if len(set(efforts.values())) > 1:
+        each = "; ".join(
+            f"{count(trials, 'trial')} of {count(seeds, 'seed')} for {names([agent])}"
+            for agent, (trials, seeds) in efforts.items()
+        )
+        yield f"Tuning budgets differ: {each}."
+    untuned = [agent.name for agent in facts.agents if agent.budget and agent.name not in efforts]
+    if efforts and untuned:
+        yield f"Tuned: {names(list(efforts))}. Not tuned: {names(untuned)}."
+
+
+def _runs(facts: Facts, number_in: Callable[[CellFacts], int]) -> str:
+    """Such as `3 runs of ppo and a2c`; empty if there are none."""
+    cells = [cell for cell in facts.cells if number_in(cell)]
+    total = count(sum(map(number_in, cells)), "run")
+    return f"{total} of {names([cell.agent for cell in cells])}" if cells else ""

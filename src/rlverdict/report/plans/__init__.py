@@ -1,0 +1,1 @@
+"""What each chart shows, apart from how it is drawn."""

@@ -1,0 +1,214 @@
+"""Learning curves: evaluation returns, training returns and regret, never in one chart."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from rlverdict.experiment.facts import Facts
+from rlverdict.experiment.result import Result
+from rlverdict.report import scope
+from rlverdict.report.charts import Axis, Chart, Key, Line, Mark, Panel, Rule, Style
+from rlverdict.report.palette import GUIDE, agent_styles
+from rlverdict.report.plans.thinning import POINTS, mean_returns, running_sums
+from rlverdict.report.words import labels
+from rlverdict.stats import Analysis, sample_efficiency
+from rlverdict.stats.settings import SUITE
+
+_OPTIMAL = replace(GUIDE, label="optimal", colour="#555555")
+
+
+@dataclass(frozen=True)
+class _Kind:
+    key: str
+    title: str
+    y_label: str
+    caption: str
+    shows_scores: bool = True
+    """Whether an agent without a curve can be drawn as a line at its score."""
+    columns: tuple[str, str, str] = ("mean", "low", "high")
+
+
+_EVALUATION = _Kind(
+    "evaluation_curves",
+    "Evaluation during training",
+    "Evaluation return",
+    "The return of the policy as it stood, evaluated apart from training.",
+)
+_TRAINING = _Kind(
+    "training_curves",
+    "Training returns",
+    "Training return",
+    "The returns of training episodes, exploration included. Within a run, the episodes that "
+    f"ended in each of at most {POINTS} equal stretches are averaged.",
+)
+_CUMULATIVE = _Kind(
+    "cumulative_returns",
+    "Cumulative return",
+    "Cumulative return",
+    "The running sum of the returns of training episodes.",
+    shows_scores=False,
+)
+_REGRET = _Kind(
+    "regret",
+    "Cumulative regret",
+    "Cumulative regret",
+    "The running sum of the optimal expected return less each training episode's return. Lower is "
+    "better, and a curve that flattens has stopped losing. Lucky episodes can make it fall.",
+    shows_scores=False,
+)
+
+
+def plan_curves(result: Result, analysis: Analysis) -> Iterator[Chart]:
+    by_episodes = _budgets_in_episodes(result)
+    evaluations = result.tables.evaluations
+    evaluations = evaluations.rename(
+        columns={"spent" if by_episodes else "step": "x", "return": "y"}
+    )
+    tables = {
+        _EVALUATION: evaluations,
+        _TRAINING: mean_returns(result.tables.episodes, by_episodes),
+    }
+    # The suite gets one curve: of evaluations where they trace one, and else of training.
+    wants_suite = bool(analysis.suite_envs)
+    for kind, table in tables.items():
+        curves = _aggregate(table, result.facts, analysis, wants_suite)
+        if wants_suite and (suite := _suite_chart(kind, curves, result, analysis, by_episodes)):
+            wants_suite = False
+            yield suite
+        if chart := _chart(kind, curves, scope.envs(analysis), result, analysis, by_episodes):
+            yield chart
+    if regret := plan_training_chart(result, analysis, "regret"):
+        yield regret
+
+
+def plan_training_chart(
+    result: Result,
+    analysis: Analysis,
+    show: Literal["return", "cumulative", "regret"] = "return",
+    optimal_return: float | None = None,
+) -> Chart | None:
+    """Training returns, their running sum or the regret, by episode; None without the data.
+
+    Regret is measured from `optimal_return`, or else from each environment's recorded one.
+    """
+    episodes = result.tables.episodes
+    if show == "return":
+        kind, table = _TRAINING, mean_returns(episodes, by_episodes=True)
+    elif show == "cumulative":
+        kind, table = _CUMULATIVE, running_sums(episodes, None)
+    else:
+        optimal = _optimal_returns(result.facts)
+        if optimal_return is not None:
+            cells = scope.cells(analysis)
+            optimal = dict.fromkeys(zip(cells["agent"], cells["env"], strict=True), optimal_return)
+        if not optimal:
+            return None
+        kind, table = _REGRET, running_sums(episodes, optimal)
+    curves = _aggregate(table, result.facts, analysis, with_suite=False)
+    return _chart(kind, curves, scope.envs(analysis), result, analysis, by_episodes=True)
+
+
+def _budgets_in_episodes(result: Result) -> bool:
+    """Results made elsewhere have no budget, and only steps can align their curves with ours."""
+    budgets = [agent.budget for agent in result.facts.agents if agent.budget]
+    outsiders = [agent.name for agent in result.facts.agents if agent.source]
+    tables = (result.tables.evaluations, result.tables.episodes) if outsiders else ()
+    if any(table["agent"].isin(outsiders).any() for table in tables):
+        return False
+    return bool(budgets) and all("episodes" in budget for budget in budgets)
+
+
+def _optimal_returns(facts: Facts) -> dict[tuple[str, str], float]:
+    return {(c.agent, c.env): c.optimal_return for c in facts.cells if c.optimal_return is not None}
+
+
+def _aggregate(
+    table: pd.DataFrame, facts: Facts, analysis: Analysis, with_suite: bool
+) -> Mapping[Any, pd.DataFrame]:
+    """The curve of each (agent, env) that has one, where at least half of its runs do."""
+    if table.empty:
+        return {}
+    scales = scope.scales(facts) if with_suite else {}
+    curves = sample_efficiency(table, analysis.settings, x="x", y="y", points=POINTS, **scales)
+    budgeted = {agent.name for agent in facts.agents if agent.budget}
+    return {
+        (agent, env): curve[2 * curve["n"] >= curve["n"].max()]
+        for (agent, env), curve in curves.groupby(["agent", "env"])
+        if len(curve) > 1 or agent in budgeted
+    }
+
+
+def _suite_chart(
+    kind: _Kind,
+    curves: Mapping[Any, pd.DataFrame],
+    result: Result,
+    analysis: Analysis,
+    by_episodes: bool,
+) -> Chart | None:
+    suite = _Kind(
+        "sample_efficiency",
+        "Sample efficiency",
+        "IQM of normalised return",
+        f"The interquartile mean of the normalised {kind.y_label.lower()} over runs and tasks.",
+        columns=("iqm", "iqm_low", "iqm_high"),
+    )
+    return _chart(suite, curves, [SUITE], result, analysis, by_episodes)
+
+
+def _chart(
+    kind: _Kind,
+    curves: Mapping[Any, pd.DataFrame],
+    envs: list[str],
+    result: Result,
+    analysis: Analysis,
+    by_episodes: bool,
+) -> Chart | None:
+    styles, summary = agent_styles(result), analysis.summary
+    scores = summary.set_index(["agent", "env"])[kind.columns[0]].dropna().to_dict()
+    optimal = _optimal_returns(result.facts) if kind is _TRAINING else {}
+    x = Axis("Training episodes" if by_episodes else "Environment steps", whole_numbers=True)
+    panels = []
+    for env, title in labels(envs, 60).items():
+        lines = [
+            _line(style, curves[agent, env], kind)
+            for agent, style in styles.items()
+            if (agent, env) in curves
+        ]
+        if not any(len(line.x) > 1 for line in lines):
+            continue
+        marks: list[Mark] = [*lines]
+        marks += [
+            Rule(replace(style, label=f"{style.label} (score)"), "y", scores[agent, env])
+            for agent, style in styles.items()
+            if kind.shows_scores and (agent, env) not in curves and (agent, env) in scores
+        ]
+        # Agents with different horizons have different optima, and no one line is right for all.
+        if len(best := {value for (_, name), value in optimal.items() if name == env}) == 1:
+            marks.append(Rule(_OPTIMAL, "y", best.pop()))
+        panels.append(Panel(marks, x, Axis(kind.y_label), "" if envs == [SUITE] else title))
+    if not panels:
+        return None
+
+    all_marks = [mark for panel in panels for mark in panel.marks]
+    drawn = {mark.style for mark in all_marks if isinstance(mark, Line)}
+    rules = dict.fromkeys(mark.style for mark in all_marks if isinstance(mark, Rule))
+    legend = [Key(style, "line") for style in styles.values() if style in drawn]
+    caption = (
+        f"{kind.caption} Bands are pointwise bootstrap intervals over runs and test nothing. A curve "
+        "is drawn where at least half of its runs have a value."
+    )
+    if set(rules) - {_OPTIMAL}:
+        caption += " A level dashed line is the score of an agent that has no curve."
+    banded = any(isinstance(m, Line) and not np.isnan(m.low).all() for m in all_marks)
+    centre = "IQM" if kind.columns[0] == "iqm" else "mean"
+    bands = f"Lines: {centre}. Bands: pointwise {scope.level(analysis)} intervals."
+    legend += [Key(style, "rule") for style in rules]
+    return Chart(kind.key, "curves", kind.title, caption, panels, legend, bands if banded else "")
+
+
+def _line(style: Style, curve: pd.DataFrame, kind: _Kind) -> Line:
+    x, y, low, high = (curve[column].to_numpy() for column in ("x", *kind.columns))
+    return Line(style, x, y, low, high)

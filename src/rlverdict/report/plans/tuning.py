@@ -1,0 +1,97 @@
+"""Each study's history and parameter importances."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rlverdict.experiment.facts import TrialFacts, TuningFacts
+from rlverdict.experiment.result import Result
+from rlverdict.report.charts import Axis, Bars, Chart, Key, Line, Mark, Panel, Points, Style
+from rlverdict.report.palette import GREY, agent_styles
+from rlverdict.report.words import assignments, labels, number, shorten
+
+_MOST_PARAMETERS = 12
+
+
+def plan_tuning(result: Result) -> Iterator[Chart]:
+    styles, studies = agent_styles(result), result.facts.tuning
+    if not studies:
+        return
+    pruned = any(trial.state == "pruned" for study in studies for trial in study.trials)
+    yield Chart(
+        key="tuning_history",
+        section="tuning",
+        title="Tuning history",
+        caption=(
+            "Each trial's score on the tuning seeds. The chosen trial need not be the highest when "
+            "finalists were rerun on further seeds. "
+            + "A pruned trial shows the last score that it reported. " * pruned
+            + "Failed trials have no score and are counted in the table."
+        ),
+        panels=[_history(study, styles[study.agent]) for study in studies],
+        legend=[
+            Key(Style("trial", GREY), "point"),
+            *[Key(Style("pruned", GREY, hollow=True), "point")] * pruned,
+            Key(Style("chosen", "#000000", marker="star"), "point"),
+            Key(Style("best so far", GREY), "line"),
+        ],
+    )
+    if explained := [study for study in studies if study.importances]:
+        yield Chart(
+            key="tuning_importances",
+            section="tuning",
+            title="Parameter importances",
+            caption=(
+                "How much each parameter mattered to the score within the searched ranges. "
+                "With few trials these shares are rough."
+            ),
+            panels=[_importances(study, styles[study.agent]) for study in explained],
+        )
+
+
+def _history(study: TuningFacts, style: Style) -> Panel:
+    scored = [t for t in study.trials if t.score is not None and np.isfinite(t.score)]
+    scored.sort(key=lambda trial: trial.number)
+    complete = [trial for trial in scored if trial.state == "complete"]
+    last = max((trial.number for trial in study.trials), default=0)
+    marks: list[Mark] = []
+    if complete:
+        best = np.maximum.accumulate(np.array([trial.score for trial in complete], dtype=float))
+        numbers = [*(trial.number for trial in complete), last]
+        line = Style("best so far", style.colour)
+        marks.append(Line(line, numbers, np.append(best, best[-1]), stepped=True))
+    marks += [
+        _trials(complete, Style("trial", style.colour)),
+        _trials(
+            [trial for trial in scored if trial.state == "pruned"],
+            Style("pruned", style.colour, hollow=True),
+        ),
+        _trials(
+            [trial for trial in scored if trial.number == study.chosen_trial],
+            Style("chosen", "#000000", marker="star"),
+        ),
+    ]
+    score = "Normalised tuning score" if study.normalised else "Tuning score"
+    margin = max(0.5, 0.04 * last)
+    x = Axis("Trial", limits=(-margin, last + margin), whole_numbers=True)
+    return Panel(marks, x, Axis("Custom score" if study.custom_score else score), style.label)
+
+
+def _trials(trials: Sequence[TrialFacts], style: Style) -> Points:
+    scores = np.array([trial.score for trial in trials], dtype=float)
+    hover = [
+        f"Trial {trial.number}: {number(score)}\n"
+        + "\n".join(shorten(assignments(dict([item])), 60) for item in trial.parameters.items())
+        for trial, score in zip(trials, scores, strict=True)
+    ]
+    return Points(style, [trial.number for trial in trials], scores, hover)
+
+
+def _importances(study: TuningFacts, style: Style) -> Panel:
+    ranked = dict(sorted(study.importances.items(), key=lambda item: -item[1])[:_MOST_PARAMETERS])
+    return Panel(
+        [Bars(style, list(ranked.values()))],
+        Axis("Importance", limits=(0, 1)),
+        Axis(categories=list(labels(ranked, 20).values())),
+        style.label,
+    )

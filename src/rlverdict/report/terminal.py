@@ -1,0 +1,103 @@
+"""What a run ends by printing. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from rlverdict.experiment.result import Result
+from rlverdict.report import scope
+from rlverdict.report.notes import notes
+from rlverdict.report.tables import Table, standings_table, summary_table
+from rlverdict.report.words import abbreviated, count, labels, one_line, shorten
+from rlverdict.stats import Analysis
+
+_LONGEST_NAME = 40
+_MOST_ENVS, _MOST_ROWS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_NOTES = 3, 20, 6, 5, 8
+
+
+def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
+    """Print the scores, verdicts, failures and notes, in a bounded number of lines."""
+    envs = scope.leading_envs(analysis)
+    short = labels(scope.agents(analysis), _LONGEST_NAME) | labels(envs, _LONGEST_NAME)
+    tables = [summary_table(analysis, env, _LONGEST_NAME) for env in envs[:_MOST_ENVS]]
+    for table in tables:
+        _print_table(console, replace(table, header=table.header[:5]))
+    _print_captions(console, tables)
+    _print_rest(console, len(envs) - _MOST_ENVS, "more environment")
+
+    verdicts = scope.leading_verdicts(analysis)
+    if len(verdicts) > _MOST_VERDICTS:
+        standings = standings_table(analysis, _LONGEST_NAME)
+        _print_table(console, standings)
+        _print_captions(console, [standings])
+        console.print(Text(f"The report words all {len(verdicts):,} verdicts.", "dim"))
+        verdicts = []
+    for verdict in verdicts:
+        headline = abbreviated(scope.headline(analysis, verdict), short)
+        console.line()
+        console.print(Text(headline, "bold red" if verdict.verdict == "withheld" else "bold"))
+        console.print(Padding.indent(Text(abbreviated(verdict.detail, short)), 2))
+
+    failures = list(_failures(result, analysis))
+    _print_list(console, Text("Failed runs", "bold red"), failures, _MOST_FAILURES, "more failure")
+    remarks = [abbreviated(note, short) for note in notes(result.facts, analysis)]
+    _print_list(console, Text("Notes", "bold yellow"), remarks, _MOST_NOTES, "more note")
+
+
+def _failures(result: Result, analysis: Analysis) -> Iterator[str]:
+    recorded = {(each.agent, each.env, each.run): each for each in result.facts.failures}
+    failed = analysis.scores[analysis.scores["status"] != "ok"]
+    for agent, env, run, status in failed[["agent", "env", "run", "status"]].to_numpy():
+        line = (
+            f"{shorten(agent, _LONGEST_NAME)} on {shorten(env, _LONGEST_NAME)}, run {run} {status}"
+        )
+        if failure := recorded.get((agent, env, run)):
+            line += f" at step {failure.step:,} (seed {failure.seed}): "
+            line += shorten(failure.message, 300)
+        yield line
+
+
+def _print_table(console: Console, table: Table) -> None:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading, numeric in zip(table.header, table.numeric, strict=False):
+        drawn.add_column(
+            Text(heading),
+            justify="right" if numeric else "left",
+            overflow="fold",
+            no_wrap=numeric and console.width >= 72,
+        )
+    for row in table.rows[:_MOST_ROWS]:
+        drawn.add_row(*map(Text, row[: len(table.header)]))
+    console.line()
+    console.print(Text(table.title, "bold"))
+    console.print(drawn)
+    _print_rest(console, len(table.rows) - _MOST_ROWS, "more agent")
+
+
+def _print_captions(console: Console, tables: list[Table]) -> None:
+    sentences = [part for table in tables for part in table.caption.removesuffix(".").split(". ")]
+    console.print(Text(". ".join(dict.fromkeys(sentences)) + ".", "dim"))
+
+
+def _print_list(console: Console, title: Text, items: list[str], most: int, noun: str) -> None:
+    if not items:
+        return
+    bullets = RichTable.grid(padding=(0, 1))
+    bullets.add_column()
+    bullets.add_column(overflow="fold")
+    for item in items[:most]:
+        bullets.add_row("-", Text(shorten(one_line(item), 600)))
+    console.line()
+    console.print(title)
+    console.print(bullets)
+    _print_rest(console, len(items) - most, noun)
+
+
+def _print_rest(console: Console, left_out: int, noun: str) -> None:
+    if left_out > 0:
+        console.print(Text(f"See the report for {count(left_out, noun)}.", "dim"))
