@@ -54,7 +54,7 @@ class GreedyAgent(Agent):
         return actions if actions.ndim == 1 else actions[self._stage(h, len(actions))]
 
     def _table_policy(self, actions: NDArray[Any], values: NDArray[Any]) -> dict[str, Any]:
-        """`actions` is [stage, state], or [state] if stationary; `values` is [state], at stage 0."""
+        """`actions` is [stage, state], or [state] if stationary; `values` are those of stage 0."""
         smallest_type = np.min_scalar_type(self._n_actions - 1)
         return {"actions": actions.astype(smallest_type), "values": values.copy()}
 
