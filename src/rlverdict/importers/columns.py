@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.experiment.result import COLUMNS
 from rlverdict.experiment.source import Source
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes, quoted
@@ -60,18 +61,20 @@ def _best(grid: Grid, role: str, headers: list[str]) -> str:
 
 def result_rows(grid: Grid, roles: Roles, source: Source, notes: Notes) -> Grid:
     """`grid` without rows of totals, or of other quantities than the one wanted."""
+    if grid.cells.empty:
+        raise UserError(f"{grid.path} has no rows of results. Export them again.")
     keep = np.ones(len(grid.cells), dtype=bool)
     if "tag" in roles and folded(roles.get("score", "")) == "value":
         tags = grid.names(roles["tag"])
         keep &= (tags == _tag(grid, sorted(set(tags)), source.tag)).to_numpy()
-    if "status" not in roles and "spent" not in grid.headers and len(grid.cells) < 100_000:
+    if not any(grid.headers[: len(ours)] == list(ours) for ours in COLUMNS.values()):
         totals = _totals(grid, roles)
         for line in grid.cells.index[totals]:
             case = f"{grid.path.name} {grid.line_word} {line}"
             notes.add("Rows of totals or averages were left out: {}.", case)
         keep &= ~totals
     if not keep.any():
-        raise UserError(f"{grid.path} has no rows of results. Export them again.")
+        raise UserError(f"{grid.path} holds only summaries. Give the score of every run.")
     return grid if keep.all() else replace(grid, cells=grid.cells[keep])
 
 
@@ -85,18 +88,16 @@ def _tag(grid: Grid, tags: list[str], wanted: str | None) -> str:
 
 
 def _totals(grid: Grid, roles: Roles) -> np.ndarray:
-    """Rows labelled Total or Mean. An agent may have such a name if its row is complete."""
-    headers = [roles[role] for role in ("agent", "env", "run", "step") if role in roles]
-    labelled = np.zeros(len(grid.cells), dtype=bool)
-    as_agent, has_gap = labelled.copy(), labelled.copy()
-    for header in dict.fromkeys([*grid.headers[:1], *headers]):
-        if header not in headers and header and "score" in roles and header != roles["score"]:
-            continue
+    """Rows labelled Total or Mean. An agent may be called Mean if its row is complete."""
+    keys = [roles[role] for role in ("agent", "env", "run", "step") if role in roles]
+    first = grid.headers[0]
+    labelled, as_agent, has_gap = np.zeros((3, len(grid.cells)), dtype=bool)
+    for header in {*keys, first} if first in ("", roles.get("score", first)) else keys:
         names = grid.names(header)
-        summary = names.isin([name for name in set(names) if is_summary(name)]).to_numpy()
-        if header == roles.get("agent") and len(headers) > 1:
-            as_agent |= summary
-        else:
-            labelled |= summary
-            has_gap |= (names == "").to_numpy()
+        words = [name for name in names.unique() if name[:1].isalpha() and is_summary(name)]
+        if header == roles.get("agent") and len(keys) > 1:
+            as_agent |= names.isin(words).to_numpy()
+            words = [word for word in words if "total" in word.lower()]
+        labelled |= names.isin(words).to_numpy()
+        has_gap |= (names == "").to_numpy()
     return labelled | (as_agent & has_gap)

@@ -15,7 +15,7 @@ from rlverdict.importers.formats import TABLE_SUFFIXES, read_grid
 from rlverdict.importers.grid import as_name
 from rlverdict.importers.logs import log_kind, read_logs
 from rlverdict.importers.notes import Notes
-from rlverdict.importers.paths import UNNAMED_ENV, name_run, read_path
+from rlverdict.importers.paths import UNNAMED_ENV, PathNames, name_run, read_path
 from rlverdict.importers.references import holds_references
 from rlverdict.importers.runs import Run
 from rlverdict.importers.tables import runs_in_table
@@ -64,7 +64,7 @@ def runs_in_file(source: Source, notes: Notes) -> Iterator[Run]:
     elif _is_rlberry(path):
         yield from _rlberry_runs([path], source, notes)
     else:
-        yield from _table_runs(path, [files.stem(path)], source, notes)
+        yield from _table_runs(path, read_path([files.stem(path)], source, False), source, notes)
 
 
 def runs_in_folder(
@@ -97,7 +97,7 @@ def runs_in_folder(
     above = {parent for folder in used for parent in (folder, *folder.parents)}
     for folder in folders:
         is_fellow = folder not in above and folder.parent in above and folder.parent not in used
-        if is_fellow and source.files is None:
+        if is_fellow and source.files is None and not any(folder in t.parents for t in outside):
             notes.add("Folders with no results were skipped: {}.", _below(folder, root))
 
 
@@ -134,10 +134,14 @@ def _logged_run(folder: Path, logs: list[Path], source: Source, notes: Notes) ->
     if logged_env not in (None, env):
         case = f"{folder.resolve().name} ({logged_env})"
         notes.add(
-            "The folder's name was preferred to the environment in its monitor file: {}.", case
+            "The environment that a monitor file names was overruled by the path: {}.",
+            case,
         )
     if source.layout is None:
-        notes.add("Each folder is one run, named after its path: {}.", f"{agent} on {env}")
+        notes.add(
+            "Each folder is one run, named after its path: {}. If these are wrong, set layout.",
+            f"{agent} on {env}",
+        )
     return Run(agent, env, parts, str(folder), outcome)
 
 
@@ -146,7 +150,7 @@ def _runs_in_tables(tables: list[Path], source: Source, notes: Notes) -> Iterato
     for path in tables:
         if source.references is not None and path.samefile(source.references):
             continue
-        name = batches.get(path) or files.stem(path)
+        name = batches.get(path, files.stem(path))
         if path in batches:
             notes.add(
                 "Files numbered in sequence were taken as further runs of one experiment: {}. If "
@@ -155,9 +159,9 @@ def _runs_in_tables(tables: list[Path], source: Source, notes: Notes) -> Iterato
             )
         parts = [*path.parent.relative_to(source.source).parts, name]
         try:
-            yield from _table_runs(path, parts, source, notes, among_others=True)
+            yield from _table_runs(path, read_path(parts, source, path in batches), source, notes)
         except UserError as error:
-            raise UserError(f"{error} To leave files out, set files=PATTERN.") from None
+            raise UserError(f"{error} To read only some files, set files=PATTERN.") from None
 
 
 def _batches(tables: list[Path]) -> dict[Path, str]:
@@ -174,10 +178,9 @@ def _batches(tables: list[Path]) -> dict[Path, str]:
     }
 
 
-def _table_runs(
-    path: Path, parts: list[str], source: Source, notes: Notes, among_others: bool = False
-) -> list[Run]:
+def _table_runs(path: Path, names: PathNames, source: Source, notes: Notes) -> list[Run]:
     grid = read_grid(path, source, notes)
+    among_others = path != source.source
     if source.wide is None and holds_references(grid):
         if not among_others:
             raise UserError(
@@ -186,7 +189,6 @@ def _table_runs(
             )
         notes.add("Reference scores were skipped: {}. Use them with references=PATH.", path.name)
         return []
-    names = read_path(parts, source)
 
     def complete(agent: str | None, env: str | None) -> tuple[str, str]:
         if agent is None:
@@ -194,14 +196,12 @@ def _table_runs(
             found_agent, found_env = name_run(names, known)
             return found_agent, env or found_env
         unclaimed = [name for name in names.others if name != agent and not looks_like_agent(name)]
-        if env is None and source.env is None and among_others and source.layout is None:
-            notes.add(
-                "Tables with no env column are named after their paths. If they are all of one "
-                "environment, set env=NAME."
-            )
-        return agent, env or source.env or names.env or "/".join(unclaimed) or UNNAMED_ENV
+        from_path = names.env or "/".join(unclaimed) or UNNAMED_ENV
+        if among_others and not (env or source.env or source.layout):
+            notes.add("Environments were named after files: {}. To have one, set env.", from_path)
+        return agent, env or source.env or from_path
 
-    return runs_in_table(grid, source, complete, notes)
+    return runs_in_table(grid, source, complete, notes, names.names_a_run)
 
 
 def _is_rlberry(path: Path) -> bool:

@@ -73,23 +73,33 @@ def is_blank(cell: Any) -> bool:
 def find_header(rows: Sequence[Row], role: RoleOf = role_of) -> int | None:
     """Which of the first rows is the header, below any titles and export details."""
     top = [[as_name(cell) for cell in cells] for _, cells in rows[:HEADER_WITHIN]]
-    known = [len({role(name) for name in names} - {None}) for names in top]
+    known = [len({role(name) for name in names} - {None}) for names in top] + [0]
     filled = [sum(map(bool, names)) for names in top]
-    usual = max(Counter(filled).most_common(), key=lambda pair: pair[::-1], default=(0, 0))[0]
+    usual = max(Counter(filled).items(), key=lambda pair: pair[::-1], default=(0, 0))[0]
     for position, names in enumerate(top):
-        if known[position] >= 2 and (known[position] > 2 or filled[position] >= usual - 1):
+        if known[position] > 2 or (known[position] == 2 and filled[position] >= usual - 1):
             return position
-        # pandas leaves the header of its index empty, and nothing else should be.
-        start = next((i for i, name in enumerate(names) if name), 0)
-        is_whole = all(names[start : start + filled[position]])
-        has_index = start > 0 and any(any(row[:start]) for row in top[position + 1 :])
-        if is_whole and filled[position] + has_index >= usual and max(known[position:]) < 3:
-            below = top[position + 1 : position + 2]
-            if below and (known[position + 1] >= 2 or filled[position + 1] > len(names)):
-                if filled[position + 1] <= usual:
-                    continue
+        if max(known[position:]) > 2 or known[position + 1] == 2:
+            continue
+        # pandas leaves the header of its index empty, and no other column may lack one.
+        below = top[position + 1 :]
+        unnamed = [i for i, name in enumerate(names) if not name and _any_in(below, i)]
+        is_index = unnamed == [0] or (len(unnamed) == 1 and _counts_rows(below, unnamed[0]))
+        if (is_index or not unnamed) and filled[position] + len(unnamed) >= usual:
+            if filled[position] == 1 and sum(filled[position + 1 : position + 2]) > 1 + is_index:
+                continue
             return None if _holds_scores(names) else position
     return None
+
+
+def _any_in(rows: Sequence[Sequence[Any]], column: int) -> bool:
+    return any(len(row) > column and not is_blank(row[column]) for row in rows)
+
+
+def _counts_rows(rows: Sequence[Sequence[Any]], column: int) -> bool:
+    return all(
+        len(row) > column and as_name(row[column]) == str(number) for number, row in enumerate(rows)
+    )
 
 
 def _holds_scores(names: list[str]) -> bool:
@@ -113,12 +123,13 @@ def grid_from_rows(path: Path, rows: Sequence[Row], role: RoleOf = role_of, **de
         )
     header = rows[position][1]
     names = [as_name(cell) for cell in header]
-    while not names[-1]:
+    below = [cells for _, cells in rows[position + 1 : position + HEADER_WITHIN]]
+    while not names[-1] and not (below and _counts_rows(below, len(names) - 1)):
         names.pop()
     width, word = len(names), details.get("line_word", "line")
     lines, body, short = [], [], []
     for line, cells in rows[position + 1 :]:
-        if cells == header:
+        if cells == header or (not lines and _is_rule(cells)):
             continue
         if len(cells) > width and not all(map(is_blank, cells[width:])):
             raise UserError(
@@ -134,6 +145,11 @@ def grid_from_rows(path: Path, rows: Sequence[Row], role: RoleOf = role_of, **de
     frame = frame.drop(columns=margins)
     frame.columns = pd.Index(checked_headers(path, [names[i] for i in map(int, frame.columns)]))
     return Grid(path, frame, short_lines=tuple(short) if word == "line" else (), **details)
+
+
+def _is_rule(cells: Sequence[Any]) -> bool:
+    """Dashes under every name: a ruled line, or a row that says "no unit"."""
+    return len(cells) > 1 and all(re.fullmatch(r"[-=:]+", as_name(cell)) for cell in cells)
 
 
 def checked_headers(path: Path, names: list[str]) -> list[str]:

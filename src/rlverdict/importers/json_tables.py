@@ -25,13 +25,15 @@ _SHAPES = 'Use a list of records, or {"agent": {"env": [one score a run]}}.'
 
 def read_json(path: Path, source: Source, notes: Notes) -> Grid:
     try:
-        content, lines = parse_json(path, files.read_text(path, source.encoding, notes), notes)
+        text = files.read_text(path, source.encoding, notes)
+        files.check_size(path, text.count(","), files.MOST_CELLS, "cells")
+        content, lines = _parse(path, text, notes)
         return _Shapes(path, source, notes).grid(content, lines)
     except RecursionError:
         raise UserError(f"{path} is nested too deeply to be results. {_SHAPES}") from None
 
 
-def parse_json(path: Path, text: str, notes: Notes) -> tuple[Any, list[int]]:
+def _parse(path: Path, text: str, notes: Notes) -> tuple[Any, list[int]]:
     """The one value in `text` or, if there are several, the list of them and their lines."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> Record:
@@ -91,6 +93,7 @@ class _Shapes:
             for row in self._rows({**record, **named}, number):
                 index.append(lines[number - 1] if len(lines) == len(found) else number)
                 records.append(row)
+                files.check_size(self.path, len(row) * len(records), files.MOST_CELLS, "cells")
         headers = list(dict.fromkeys(key for record in records for key in record))
         files.check_size(self.path, len(headers) * len(records), files.MOST_CELLS, "cells")
         cells = [[record.get(header) for header in headers] for record in records]
@@ -114,11 +117,10 @@ class _Shapes:
             rows = dict.fromkeys(key for column in columns for key in column)
             if all(key.isdigit() for key in rows):
                 return [{name: content[name].get(row) for name in content} for row in rows]
-        if len(inner) == 1:
+        if len(inner) == 1 and not any(_holds_numbers(value) for value in content.values()):
             body = self._unwrapped(inner[0])
-            shared = {k: v for k, v in content.items() if self.role(k) and _is_scalar(v)}
+            shared = {k: v for k, v in content.items() if self.role(k) in ("agent", "env")}
             shared.pop("name", None)  # Of the file, more often than of an agent.
-            shared = {k: v for k, v in shared.items() if self.role(k) in ("agent", "env")}
             return [{**shared, **record} for record in body] if _all_of(dict, body) else body
         return content
 
@@ -195,6 +197,10 @@ class _Shapes:
 
 def _all_of(kind: type, items: Any) -> bool:
     return isinstance(items, list) and bool(items) and all(isinstance(x, kind) for x in items)
+
+
+def _holds_numbers(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, float) for item in value)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -73,9 +73,9 @@ def _selected(
 
 
 def _look_alikes(names: Counter[str], key: Callable[[str], str], source: Source) -> list[list[str]]:
-    """Groups of names that differ only in spelling, the commonest first."""
+    """Groups of names that differ only in spelling, the shortest and commonest first."""
     groups: dict[str, list[str]] = {}
-    for name in sorted(names, key=lambda name: (-names[name], len(name), name)):
+    for name in sorted(names, key=lambda name: (len(name), -names[name], name)):
         groups.setdefault(key(name), []).append(name)
     vouched_for = {name for name, ours in source.rename.items() if name == ours}
     return [group for group in groups.values() if len(group) > 1 and vouched_for.isdisjoint(group)]

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ def read_numbers(
     """
     values = np.full((len(grid.cells), len(headers)), np.nan)
     empty = np.zeros(values.shape, dtype=bool)
-    texts: dict[str, tuple[int, str]] = {}
+    texts: dict[str, tuple[int, str, Any]] = {}
     pending = []
     for k, header in enumerate(headers):
         column = grid.cells[header]
@@ -43,13 +42,15 @@ def read_numbers(
             values[:, k] = column.to_numpy(dtype=float, na_value=np.nan)
             empty[:, k] = column.isna()
             continue
-        for i, (line, cell) in enumerate(zip(column.index, column.tolist(), strict=True)):
+        if column.dtype != object:
+            column = column.astype(object).where(column.notna(), None)
+        for i, (line, cell) in enumerate(zip(column.index.tolist(), column.tolist(), strict=True)):
             if type(cell) is float or (type(cell) is int and abs(cell) < 1e308):
                 values[i, k] = cell
             elif (text := _tidy(cell)) in _EMPTY:
                 empty[i, k] = True
             else:
-                texts.setdefault(text, (line, header))
+                texts.setdefault(text, (line, header, cell))
                 pending.append((i, k, text))
     mark = _decimal_mark(grid, texts, decimal)
     for i, k, text in pending:
@@ -86,7 +87,7 @@ def _count(name: str) -> float:
     if text.count(",") == 1 and "." not in text[text.index(",") :]:
         text = text.replace(".", "").replace(",", ".")
     number = parse_number(re.sub(r"[, ]", "", text).upper())
-    return -1.0 if number is None else float(Decimal(number))
+    return -1.0 if number is None or abs(number) > 2**53 else float(number)
 
 
 def _tidy(cell: Any) -> str:
@@ -107,10 +108,10 @@ def _value(text: str, mark: str) -> float:
         return float(re.sub(r"[, '’]", "", text))
 
 
-def _decimal_mark(grid: Grid, texts: dict[str, tuple[int, str]], declared: str | None) -> str:
+def _decimal_mark(grid: Grid, texts: dict[str, tuple[int, str, Any]], declared: str | None) -> str:
     def fault(text: str, problem: str) -> UserError:
-        line, header = texts[text]
-        return UserError(f"{grid.where(line)}: '{text:.40}' in column '{header}' {problem}")
+        line, header, cell = texts[text]
+        return UserError(f"{grid.where(line)}: '{cell!s:.40}' in column '{header}' {problem}")
 
     def misfit(mark: str) -> str | None:
         fits = _SPELLING[mark].fullmatch

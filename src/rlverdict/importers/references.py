@@ -48,7 +48,7 @@ def read_references(path: Path, envs: Collection[str], source: Source, notes: No
 
 
 def _stated(path: Path, source: Source, notes: Notes) -> References:
-    # The source's other settings describe its own files.
+    # The source's settings describe its own files, so its decimal mark is only a last resort.
     grid = read_grid(path, Source(source=path, wide="env", encoding=source.encoding), notes)
     headers = []
     for role in ("env", "low", "high"):
@@ -61,10 +61,15 @@ def _stated(path: Path, source: Source, notes: Notes) -> References:
             )
         headers += fitting
     tasks = grid.names(headers[0])
+    if (unnamed := tasks == "").any():
+        raise UserError(f"{grid.where(unnamed.idxmax())}: the task is empty. Name it.")
     if (repeated := tasks.duplicated()).any():
         line, task = next(iter(tasks[repeated].items()))
         raise UserError(f"{grid.where(line)}: '{task}' has a row already. Keep one.")
-    values, _ = read_numbers(grid, headers[1:], source.decimal if grid.separator == ";" else None)
+    try:
+        values, _ = read_numbers(grid, headers[1:], None)
+    except UserError:
+        values, _ = read_numbers(grid, headers[1:], source.decimal)
     return {task: (low, high) for task, (low, high) in zip(tasks, values.tolist(), strict=True)}
 
 

@@ -18,6 +18,8 @@ class Curve:
     value: np.ndarray
     length: np.ndarray | None = None
     episode: np.ndarray | None = None
+    counts_steps: bool = True
+    """False if the data counts only episodes, which `step` then holds."""
     averaged: bool = False
     """Each value is already a mean over recent training episodes."""
 
@@ -67,7 +69,7 @@ def outcome_of_curves(
         return Outcome("failed")
     with np.errstate(invalid="ignore", over="ignore"):
         score = float(last.mean())
-    steps = int(curve.step[-1]) or None
+    steps = int(curve.step[-1]) if curve.counts_steps and curve.step[-1] else None
     return Outcome(status_of(score), score, steps, episodes, evaluations, basis, points)
 
 

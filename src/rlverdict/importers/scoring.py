@@ -85,11 +85,13 @@ def _with_short_runs_failed(cell: list[Run], notes: Notes) -> list[Run]:
 
 
 def _note_lengths(runs: list[Run], notes: Notes) -> None:
-    steps: dict[str, list[int]] = {}
+    lengths: dict[tuple[str, str], list[int]] = {}
     for run in runs:
-        if run.outcome.status == "ok" and run.outcome.steps:
-            steps.setdefault(run.env, []).append(run.outcome.steps)
-    for env, ends in steps.items():
+        steps, points = run.outcome.steps, run.outcome.points
+        if run.outcome.status == "ok" and (steps or run.outcome.episodes):
+            unit = "steps" if steps else "episodes"
+            lengths.setdefault((run.env, unit), []).append(steps or points)
+    for (env, unit), ends in lengths.items():
         if min(ends) < _SHORT * max(ends):
-            case = f"{env} ({min(ends):,} to {max(ends):,})"
-            notes.add("Runs were scored after unequal numbers of steps on {}.", case)
+            case = f"{env} ({min(ends):,} to {max(ends):,} {unit})"
+            notes.add("Runs were scored after unequal amounts of training on {}.", case)

@@ -60,6 +60,10 @@ def is_gymnasium_id(name: str) -> bool:
     return bool(_GYMNASIUM_ID.fullmatch(name))
 
 
+def is_algorithm(name: str) -> bool:
+    return bool(_ALGORITHM.fullmatch(name.lower()))
+
+
 def looks_like_agent(name: str) -> bool:
     return bool(_ALGORITHM.search(name.lower()))
 

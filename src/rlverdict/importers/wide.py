@@ -14,7 +14,7 @@ from rlverdict.importers.numbers import read_numbers
 from rlverdict.importers.paths import guess_axis
 from rlverdict.importers.vocabulary import folded, is_summary, looks_like_env, run_number
 
-_NOT_SCORES = {"notes", "note", "comment", "comments", "date", "time", "walltime", "index", "id"}
+_NOT_SCORES = re.compile(r"(note|comment|remark)s?|date|time|timestamp|walltime|index|id")
 _SPREAD = re.compile(r".*[-_ ](std|sd|sem|stderr|min|max|low|high|ci)", re.IGNORECASE)
 
 
@@ -24,7 +24,10 @@ def stack_columns(
     """The table in long form: `keys`, which has a row for each of its rows, with `score`."""
     headers = _score_headers(grid, roles, notes)
     row_names = grid.names("") if "" in grid.headers else None
-    is_index = row_names is not None and row_names.str.fullmatch(r"\d+").all()
+    if row_names is not None and (row_names == "").any():
+        line = (row_names == "").idxmax()
+        raise UserError(f"{grid.where(line)}: the row has no label. Add one, or delete the row.")
+    is_index = row_names is not None and row_names.str.fullmatch(r"\d+([.,]0+)?").all()
     across = set() if row_names is None or is_index else set(row_names)
     axis = _axis(grid, headers, roles, across, source, notes)
     keys = keys.copy()
@@ -33,7 +36,7 @@ def stack_columns(
     elif (
         row_names is not None and row_names.is_unique and not {"run", "step", "episode"} & {*roles}
     ):
-        keys["position"] = row_names.astype(float).to_numpy()
+        keys["position"] = row_names.str.replace(",", ".").astype(float).to_numpy()
     if axis == "run" and not {"agent", "env", "step", "episode"} & {*keys} and len(keys) > 1:
         keys["episode"] = np.arange(len(keys), dtype=float)
     values, empty = read_numbers(grid, headers, source.decimal)
@@ -49,16 +52,18 @@ def stack_columns(
 
 def _score_headers(grid: Grid, roles: Roles, notes: Notes) -> list[str]:
     others = [header for header in grid.headers if header and header not in roles.values()]
-    aside = [h for h in others if is_summary(h) or folded(h) in _NOT_SCORES or _SPREAD.fullmatch(h)]
+    aside = [
+        header
+        for header in others
+        if is_summary(header) or _NOT_SCORES.fullmatch(folded(header)) or _SPREAD.fullmatch(header)
+    ]
     headers = [header for header in others if header not in aside]
-    if any(folded(header) in ("mean", "iqm") for header in aside) and not any(
-        map(run_number, headers)
-    ):
-        if "agent" in roles or not headers:
-            raise UserError(
-                f"{grid.path} seems to hold summaries, but a verdict needs the score of every "
-                "run. Give those or, if each row is a run, set columns.score=mean."
-            )
+    has_means = any(folded(header) in ("mean", "iqm") for header in aside)
+    if has_means and ("agent" in roles or not headers) and not any(map(run_number, headers)):
+        raise UserError(
+            f"{grid.path} seems to hold summaries, but a verdict needs the score of every "
+            "run. Give those or, if each row is a run, set columns.score=mean."
+        )
     if not headers:
         raise _no_score(grid)
     if aside:
@@ -103,29 +108,26 @@ def _role_of_rows(grid: Grid, names: set[str], taken: set[str]) -> str:
     else:
         wanted = ["env", "agent"] if any(map(looks_like_env, names)) else ["agent", "env"]
     free = [role for role in wanted if role not in taken]
-    if not free or "" in names:
+    if not free:
         raise UserError(f"{grid.path}: a column has no header. Call it agent, env or run.")
     return free[0]
 
 
 def _without_padding(grid: Grid, rows: pd.DataFrame, notes: Notes) -> pd.DataFrame:
     """Empty cells after an agent's last score mean that it has fewer runs; others, failures."""
+    if rows["empty"].all():
+        raise UserError(f"{grid.path} has no scores under its header. Export them again.")
     cell = [key for key in ("agent", "env") if key in rows]
     order = rows["position"] if "position" in rows else pd.Series(rows.index)
     if "run" in rows:
-        numbers = pd.to_numeric(rows["run"].map(run_number))
+        numbers = pd.to_numeric(rows["run"].map(run_number), errors="coerce")
         order = numbers if numbers.notna().all() else order
     groups = [rows[key] for key in cell] or np.zeros(len(rows))
-    last = order.where(~rows["empty"]).groupby(groups).transform("max")
-    padding = ~(order <= last)
-    for names in set(rows.loc[padding, cell].itertuples(index=False, name=None)) or (
-        [()] if padding.any() else []
-    ):
+    is_run = order <= order.where(~rows["empty"]).groupby(groups).transform("max")
+    for row in rows[~is_run].to_dict("records"):
         notes.add(
             "Empty cells after the last score were taken as runs never made, not as failures: "
             "{}. Write NaN for a run that diverged.",
-            " on ".join(names) or grid.path.name,
+            " on ".join(row[key] for key in cell) or grid.path.name,
         )
-    if padding.all():
-        raise UserError(f"{grid.path} has no scores under its header. Export them again.")
-    return rows[~padding]
+    return rows[is_run]
