@@ -16,7 +16,7 @@ from rlverdict.stats.settings import StatisticsSettings
 
 # Counts in one block: enough to amortise NumPy's calls, few enough to stay in the cache.
 _BLOCK = 2**17
-_FEWEST_COLUMNS = 128
+_FEWEST_COLUMNS = 384
 
 
 def stream(seed: int, *names: object) -> np.random.Generator:
@@ -42,7 +42,9 @@ def resample_counts(
 
 
 def _draw(n: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    drawn = rng.integers(n, size=(n, width))
+    # Short integers take fewer random bits, which are most of the cost.
+    short = rng.integers(n, size=(n, width), dtype=np.uint16 if n < 2**16 else np.uint32)
+    drawn = short.astype(np.intp)
     drawn *= width
     drawn += np.arange(width)
     return np.bincount(drawn.ravel(), minlength=n * width).reshape(n, width).astype(np.int32)

@@ -23,17 +23,23 @@ class Curve(NamedTuple):
 
     x: np.ndarray
     y: np.ndarray
+    end: float
 
     def at(self, grid: np.ndarray) -> np.ndarray:
         """The last value at or before each point; NaN before the first and past the end."""
         latest = self.y[self.x.searchsorted(grid, "right") - 1]
-        return np.where((grid >= self.x[0]) & (grid <= self.x[-1]), latest, np.nan)
+        return np.where((grid >= self.x[0]) & (grid <= self.end), latest, np.nan)
+
+    def finite(self) -> "Curve":
+        """Without the values that are not finite; a run that diverged ends at its last good one."""
+        kept = ~np.isnan(self.y)
+        return Curve(self.x[kept], self.y[kept], self.end if kept[-1] else self.x[kept][-1])
 
     def smoothed(self, window: int) -> "Curve":
         """Each value averaged with those just before it, so nothing leaks from the future."""
         if window == 1:
             return self
-        return Curve(self.x, pd.Series(self.y).rolling(window, min_periods=1).mean().to_numpy())
+        return self._replace(y=pd.Series(self.y).rolling(window, min_periods=1).mean().to_numpy())
 
 
 def sample_efficiency(
@@ -46,6 +52,7 @@ def sample_efficiency(
     normalised: bool = False,
     points: int | Sequence[float] = 100,
     smooth: int = 1,
+    end: str | None = None,
 ) -> pd.DataFrame:
     """`agent, env, x, n, mean, low, high, iqm, iqm_low, iqm_high`; the IQM is for suite rows.
 
@@ -57,14 +64,16 @@ def sample_efficiency(
             averaged, and values that are not finite are skipped.
         points: The values of x, or at most how many to place where half the runs have a value.
         smooth: How many of a run's latest values to average.
+        end: A column with the x at which each run stopped, for runs that went on after their
+            last row, as they do in an unfinished episode.
     """
     settings = settings or StatisticsSettings()
-    if smooth < 1 or (isinstance(points, int) and points < 1):
+    if smooth < 1 or (points if isinstance(points, int | np.integer) else len(points)) < 1:
         raise UserError("`points` and `smooth` must be at least 1.")
     cells: dict[tuple[str, str], dict[Any, Curve]] = {}
-    for agent, env, run, (xs, ys) in _curves(table, x, y):
-        if (finite := ~np.isnan(ys)).any():
-            cells.setdefault((agent, env), {})[run] = Curve(xs[finite], ys[finite]).smoothed(smooth)
+    for agent, env, run, curve in _curves(table, x, y, end):
+        if not np.isnan(curve.y).all():
+            cells.setdefault((agent, env), {})[run] = curve.finite().smoothed(smooth)
     agents, envs = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
     scales = Scales.of(envs, settings, references, normalised)
     suite = shared_tasks(scales, agents, cells)
@@ -99,13 +108,16 @@ def curve_average(table: pd.DataFrame, *, x: str = "step", y: str = "return") ->
     return pd.DataFrame(rows, columns=["agent", "env", "run", "score"])
 
 
-def _curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[str, str, Any, Curve]]:
+def _curves(
+    table: pd.DataFrame, x: str, y: str, end: str | None = None
+) -> Iterator[tuple[str, str, Any, Curve]]:
     """Each run's curve, in order of first appearance."""
-    require_columns(table, ["agent", "run", x, y])
+    require_columns(table, ["agent", "run", x, y, end or x])
     keys = [column for column in ("agent", "env", "run") if column in table]
     xs, ys = numbers(table, x), numbers(table, y)
     if np.isnan(xs).any():
         raise UserError(f"row {np.isnan(xs).argmax() + 1} has no {x}. Fill it in or remove it.")
+    ends = np.fmax(xs, numbers(table, end)) if end else xs
     group = table.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy()
     order = np.argsort(group, kind="stable")
     starts = np.flatnonzero(np.diff(group[order], prepend=-1))
@@ -114,22 +126,22 @@ def _curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[str, str, Any
         raise UserError(f"every row needs its {', '.join(keys)}. Fill them in or remove the row.")
     labels = zip(names(firsts, "agent"), names(firsts, "env"), firsts["run"], strict=True)
     for (agent, env, run), rows in zip(labels, np.split(order, starts[1:]), strict=False):
-        yield agent, env, run, _averaged(xs[rows], ys[rows])
+        yield agent, env, run, Curve(*_averaged(xs[rows], ys[rows]), ends[rows].max())
 
 
-def _averaged(x: np.ndarray, y: np.ndarray) -> Curve:
+def _averaged(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if (np.diff(x) > 0).all():
-        return Curve(x, y)
+        return x, y
     # Sorting by y as well keeps the rounding of the sums free of the order of the rows.
     order = np.lexsort((y, x))
     starts = np.flatnonzero(np.diff(x[order], prepend=-np.inf))
     totals = np.add.reduceat(y[order], starts)
-    return Curve(x[order][starts], totals / np.diff(starts, append=len(x)))
+    return x[order][starts], totals / np.diff(starts, append=len(x))
 
 
 def _grid(tasks: Sequence[Sequence[Curve]], points: int | Sequence[float]) -> np.ndarray:
     """The recorded values of x if they are few, and else an even grid."""
-    if not isinstance(points, int):
+    if not isinstance(points, int | np.integer):
         return np.unique(np.asarray(points, dtype=float))
     curves = [curve for task in tasks for curve in task]
     if max(len(curve.x) for curve in curves) <= points:
@@ -137,7 +149,7 @@ def _grid(tasks: Sequence[Sequence[Curve]], points: int | Sequence[float]) -> np
         if len(recorded) <= points:
             return recorded
     start = max(sorted(curve.x[0] for curve in task)[(len(task) - 1) // 2] for task in tasks)
-    end = min(sorted(curve.x[-1] for curve in task)[len(task) // 2] for task in tasks)
+    end = min(sorted(curve.end for curve in task)[len(task) // 2] for task in tasks)
     return np.unique(np.linspace(end, start, points))
 
 

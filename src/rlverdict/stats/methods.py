@@ -86,10 +86,11 @@ def _tests(study: Study, pairs: pd.DataFrame, sequential: SequentialState | None
             )
         yield "Intervals of differences are Welch's and are not adjusted for multiplicity."
     else:
+        per_look = settings.alpha / settings.looks
         procedure = (
             "a two-sided group-sequential permutation test after AdaStop (Mathieu et al., 2024)"
             if sequential.method == "permutation"
-            else f"Welch tests with Holm's correction at {settings.alpha / settings.looks:.3g} a look"
+            else f"Welch tests with Holm's correction at {per_look:.3g} a look"
         )
         yield (
             f"Runs were added in batches of {settings.batch_size} for at most "

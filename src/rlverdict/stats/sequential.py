@@ -117,7 +117,7 @@ class _Replay:
         # An agent's environments are those of the agents trained with it.
         self.envs = {env for agent, env in study.cells if agent in self.growing}
         self.decisions = dict.fromkeys(study.pairs(study.main_envs), Decision())
-        self.runs = {agent: self.settings.batch_size for agent in study.agents}
+        self.runs = dict.fromkeys(study.agents, self.settings.batch_size)
         for agent in self.fixed:
             self.runs[agent] = max(len(c.labels) for (a, _), c in study.cells.items() if a == agent)
         is_simple = len(study.envs) == 1 and not self.fixed
@@ -143,7 +143,8 @@ class _Replay:
             cell = self.study.cells.get((agent, env))
             labels = [] if cell is None else cell.labels[:n].tolist()
             if not all(
-                isinstance(run, int | float) and run >= 0 and run % 1 == 0 for run in labels
+                isinstance(run, int | float | np.integer) and run >= 0 and run % 1 == 0
+                for run in labels
             ):
                 raise UserError(f"the runs of '{agent}' should be numbered 0, 1, 2 and so on.")
             if labels != list(range(n)):

@@ -57,24 +57,28 @@ def _gap(
     if turned:
         gap, low, high = -gap, -high, -low
     tasks = len(first.tasks)
-    quantity = f"mean normalised score over {tasks} tasks" if tasks > 1 else "mean score"
+    quantity = f"Over {tasks} tasks, the mean normalised score" if tasks > 1 else "The mean score"
     relation = f"{number(abs(gap))} {'above' if gap > 0 else 'below'}" if gap else "the same as"
-    facts = []
+    interval, facts = [], [_runs(first, second)]
     if not math.isnan(low):
         kind = "descriptive" if stopped else "unreliable" if row.n < FEWEST_RUNS else "unadjusted"
         level = percent(1 - settings.alpha)
-        facts.append(f"{kind} {level} interval of the gap {number(low)} to {number(high)}")
-    facts.append(_runs(first, second))
+        interval = [f"{kind} {level} interval of the gap {number(low)} to {number(high)}"]
     if row.n >= FEWEST_RUNS and not math.isnan(row.p_adjusted):
         facts.append(f"corrected p = {row.p_adjusted:.{_p_digits(row, settings)}g}")
-    words = f"The {quantity} of {first.agent} is {relation} that of {second.agent}"
+    words = f"{quantity} of {first.agent} is {relation} that of {second.agent}"
     if settings.test == "mann_whitney":
         chance = 1 - row.prob_improvement if turned else row.prob_improvement
         tendency = f"Runs of {first.agent} beat runs of {second.agent} {chance:.0%} of the time"
-        tested = "; ".join(facts[not math.isnan(low) :])
-        interval = "" if math.isnan(low) else f" ({facts[0]})"
-        return f"{tendency} ({tested}). {words}{interval}; the test is of ranks, not of means."
-    return f"{words} ({'; '.join(facts)})."
+        return (
+            f"{tendency}{_aside(facts)}. {words}{_aside(interval)}; the test is of ranks, not of "
+            "means."
+        )
+    return f"{words}{_aside([*interval, *facts])}."
+
+
+def _aside(facts: list[str]) -> str:
+    return f" ({'; '.join(facts)})" if facts else ""
 
 
 def _p_digits(row: Comparison, settings: StatisticsSettings) -> int:
