@@ -74,5 +74,5 @@ class DiscretizeStateWrapper(gym.ObservationWrapper, gym.utils.RecordConstructor
         """A step from a uniform point of the state's cell."""
         if self._sample is None:
             raise UserError(f"{self.env} offers no sample(state, action) to discretise.")
-        following, *rest = self._sample(self.continuous_state(state, randomize=True), action)
-        return self.observation(following), *rest
+        step = self._sample(self.continuous_state(state, randomize=True), action)
+        return self.observation(step[0]), *step[1:]

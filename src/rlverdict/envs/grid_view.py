@@ -29,8 +29,9 @@ def grid_view(env: gym.Env) -> GridView | None:
         terminal = grid.terminal[grid.states] & (grid.states >= 0)
         return GridView(grid.states.copy(), terminal, tuple(MOVES))
     if isinstance(grid, FrozenLakeEnv):
-        states = np.arange(grid.desc.size).reshape(grid.desc.shape)
-        return GridView(states, np.isin(grid.desc, [b"G", b"H"]), ("left", "down", "right", "up"))
+        letters = np.asarray(grid.desc)
+        states = np.arange(letters.size).reshape(letters.shape)
+        return GridView(states, np.isin(letters, [b"G", b"H"]), ("left", "down", "right", "up"))
     states = np.arange(grid.nS).reshape(grid.shape)
     terminal = states == states.max()
     return GridView(np.where(grid._cliff, -1, states), terminal, ("up", "right", "down", "left"))

@@ -59,7 +59,7 @@ def env_factory(env: Any) -> EnvFactory:
 
 def time_limit(env: gym.Env) -> int | None:
     """The number of steps after which `env` truncates an episode, if it declares one."""
-    limits = []
+    limits: list[int | None] = []
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
             limits.append(env._max_episode_steps)

@@ -164,6 +164,8 @@ def _backward_induction(
     goes_on = table.probability * ~table.terminated
     values = np.zeros(table.n_states)
     for h in reversed(range(horizon)):
-        q = mean_reward + np.bincount(pair, goes_on * values[table.next_state], n_pairs)
+        q: NDArray[Any] = mean_reward + np.bincount(
+            pair, goes_on * values[table.next_state], n_pairs
+        )
         values = value_of(h, q.reshape(table.n_states, table.n_actions))
     return values
