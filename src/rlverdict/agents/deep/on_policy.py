@@ -117,7 +117,8 @@ class OnPolicyAgent(Agent):
             return []
         return [
             f"{type(self).__name__} will learn nothing: its budget of {budget} ends before its "
-            f"first update, at n_steps × n_envs = {size:,} steps. Lower n_steps or raise the budget."
+            f"first update, at n_steps × n_envs = {size:,} steps. "
+            "Lower n_steps or raise the budget."
         ]
 
     @torch.no_grad()

@@ -41,10 +41,10 @@ class OnPolicySettings(AgentSettings):
     """Logarithm of the first deviation of continuous actions."""
     policy_net_fn: Callable[..., Any] | str | None = None
     """Makes the actor from (n_inputs, n_outputs, **policy_net_kwargs)."""
-    policy_net_kwargs: dict[str, Any] = Field(default_factory=dict)
+    policy_net_kwargs: dict[str, Any] = Field({})
     """For the default network, `hidden_sizes` and `activation`."""
     value_net_fn: Callable[..., Any] | str | None = None
     """Makes the critic from (n_inputs, 1, **value_net_kwargs)."""
-    value_net_kwargs: dict[str, Any] = Field(default_factory=dict)
+    value_net_kwargs: dict[str, Any] = Field({})
     device: str = "cpu"
     """A torch device, or `auto` for a GPU if there is one."""
