@@ -186,3 +186,11 @@ def test_our_own_result_reads_back(tmp_path):
         alone = read(next(folder.glob(f"{name}.*")), agents=agents)
         for found in (whole, alone):
             pd.testing.assert_frame_equal(getattr(found.tables, name), frame, check_exact=True)
+
+
+def test_fewer_episodes_are_not_an_early_stop_where_steps_are_unknown(tmp_path):
+    for seed, count in enumerate([2, 8, 8]):
+        points = [("Train/EpisodeReward", episode, seed) for episode in range(count)]
+        events(tmp_path / f"dqn/x/run_{seed}/events.out.tfevents.1", points)
+    assert outcomes(tmp_path) == {("dqn", "x"): [0, 1, 2]}
+    assert "(2 to 8 episodes)" in notes(tmp_path)

@@ -127,7 +127,8 @@ def grid_from_rows(path: Path, rows: Sequence[Row], role: RoleOf = role_of, **de
     while not names[-1] and not (below and _counts_rows(below, len(names) - 1)):
         names.pop()
     width, word = len(names), details.get("line_word", "line")
-    lines, body, short = [], [], []
+    lines: list[int] = []
+    body, short = [], []
     for line, cells in rows[position + 1 :]:
         if cells == header or (not lines and _is_rule(cells)):
             continue

@@ -46,7 +46,8 @@ def _parse(path: Path, text: str, notes: Notes) -> tuple[Any, list[int]]:
     decoder = json.JSONDecoder(
         object_pairs_hook=without_repeats, parse_int=lambda s: int(s) if len(s) < 99 else float(s)
     )
-    values, lines, end, line, counted = [], [], 0, 1, 0
+    values: list[Any] = []
+    lines, end, line, counted = [], 0, 1, 0
     skip_space = json.decoder.WHITESPACE.match  # type: ignore[attr-defined]
     while (start := skip_space(text, end).end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -82,6 +83,7 @@ class _Shapes:
         if _all_of(list, content) and any(isinstance(cell, str) for cell in content[0]):
             rows = list(enumerate(content, start=1))
             return grid_from_rows(self.path, rows, self.role, line_word="record")
+        found: list[tuple[Keys, Record]]
         if _all_of(dict, content):
             found = [((), _flat(record)) for record in content]
         else:

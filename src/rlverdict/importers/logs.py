@@ -44,7 +44,8 @@ def read_logs(
     episodes, env = read_monitors(monitors, source, notes)
     evaluations = read_evaluations(by_kind["npz"][0]) if "npz" in by_kind else None
     if episodes and len(logs) == len(monitors) and _is_evaluation(folder, logs, source, notes):
-        episodes, evaluations = None, replace(episodes, step=np.zeros(len(episodes.step)))
+        evaluations = replace(episodes, step=np.zeros(len(episodes.step)))
+        episodes = None
     if source.tag is not None or evaluations is None:
         needed = source.tag is not None or not (episodes or evaluations)
         logged: Curves = None, None

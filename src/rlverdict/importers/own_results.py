@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -52,8 +53,8 @@ def read_own_result(folder: Path, notes: Notes) -> tuple[list[Run], References]:
                 (r.agent, r.env, r.label): getattr(r.outcome, name) for r in read(path, returns)
             }
             for position, run in enumerate(runs):
-                curve = curves.get((run.agent, run.env, run.label))
-                runs[position] = replace(run, outcome=replace(run.outcome, **{name: curve}))
+                curve: dict[str, Any] = {name: curves.get((run.agent, run.env, run.label))}
+                runs[position] = replace(run, outcome=replace(run.outcome, **curve))
     if facts.score == "curve_average":
         notes.add("The scores are averages over each run's evaluation curve.")
     for sentence in facts.notes:

@@ -16,10 +16,11 @@ from rlverdict.importers.runs import Curve
 from rlverdict.importers.sb3 import log_grid
 
 _EVALUATION_TAGS = ("eval/mean_reward", "eval/return", "eval/episode_reward", "eval/score")
+_TAG_BY_EPISODE = "train/episodereward"
 _EPISODE_TAGS = (
     "charts/episodic_return",
     "train/return",
-    "train/episodereward",
+    _TAG_BY_EPISODE,
     "episode/score",
     "episode_rewards",
     "episode_reward",
@@ -88,6 +89,9 @@ def _choose_curves(
         notes.add("Returns were read from {}.", f"'{tag}'")
         step, value = scalars[tag]
         order = np.argsort(step, kind="stable")
+        if tag == _TAG_BY_EPISODE:
+            notes.add("'{}' is logged by episode, so a step is an episode.", tag)
+            return Curve(step[order] + 1, value[order], counts_steps=False)
         return Curve(step[order], value[order], averaged=tag in _AVERAGED_TAGS)
 
     if not scalars and offered:
