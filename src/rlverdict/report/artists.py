@@ -1,11 +1,8 @@
 """A panel's marks and axes in matplotlib."""
 
-from functools import cache
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as DrawnAxis
@@ -16,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from rlverdict.report import charts
 from rlverdict.report.palette import BLANK
-from rlverdict.report.words import code_point
+from rlverdict.report.sizes import literal, slanted
 
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 _MARKERS = {
@@ -28,19 +25,6 @@ _MARKERS = {
     "x": "X",
     "star": "*",
 }
-
-
-def literal(text: str) -> str:
-    """`text` with no mathematics in it, and code points for characters that the fonts lack."""
-    known = _characters(tuple(mpl.rcParams["font.family"]))
-    shown = (char if ord(char) in known or char == "\n" else code_point(char) for char in text)
-    return "".join(shown).replace("$", r"\$")
-
-
-@cache
-def _characters(families: tuple[str, ...]) -> frozenset[int]:
-    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in families)
-    return frozenset(code for file in files for code in font_manager.get_font(file).get_charmap())
 
 
 def colour_map(scale: charts.ColourScale) -> Colormap:
@@ -58,9 +42,9 @@ def legend_handle(key: charts.Key) -> Artist:
 def draw_panel(axes: Axes, panel: charts.Panel, width: float) -> None:
     """`width` is about how many inches the panel will have."""
     for mark in panel.marks:
-        _draw_mark(axes, mark, size=1.0 if width > 1.5 else 0.7)
-    _set_axis(axes.xaxis, panel.x, most_ticks=5 if width > 2 else 3)
-    _set_axis(axes.yaxis, panel.y, most_ticks=5 if width > 2 else 4)
+        _draw_mark(axes, mark, size=1.0 if width > 1.2 else 0.7)
+    _set_axis(axes.xaxis, panel.x, most_ticks=6 if width > 2 else 4 if width > 1.2 else 3)
+    _set_axis(axes.yaxis, panel.y, most_ticks=6 if width > 2 else 4)
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
     if panel.x.limits:
@@ -72,10 +56,9 @@ def draw_panel(axes: Axes, panel: charts.Panel, width: float) -> None:
         axes.spines["left"].set_visible(False)
     if names := panel.x.categories:
         axes.set_xlim(-0.5, len(names) - 0.5)
-        room = 0.35 if panel.cells else (width - 0.5) / len(names)
-        if max(len(literal(name)) for name in names) * 0.062 > room:
-            for label in axes.get_xticklabels():
-                label.set(rotation=45, ha="right", rotation_mode="anchor")
+    if slanted(panel, width):
+        for label in axes.get_xticklabels():
+            label.set(rotation=45, ha="right", rotation_mode="anchor")
     if cells := panel.cells:
         axes.spines[:].set_visible(False)
         axes.set_ylim(len(cells.values) - 0.5, -0.5)
@@ -108,8 +91,9 @@ def _set_axis(drawn: DrawnAxis, axis: charts.Axis, most_ticks: int) -> None:
         drawn.set_ticks(range(len(axis.categories)), [literal(name) for name in axis.categories])
         drawn.grid(False)
         return
-    steps = [1, 2, 5, 10] if axis.whole_numbers else [1, 2, 2.5, 5, 10]
-    drawn.set_major_locator(MaxNLocator(most_ticks, steps=steps, integer=axis.whole_numbers))
+    drawn.set_major_locator(
+        MaxNLocator(most_ticks, steps=[1, 2, 5, 10], integer=axis.whole_numbers)
+    )
     drawn.set_major_formatter(_CompactFormatter())
     drawn.grid(True, color="#e8e8e8", linewidth=0.5)
 

@@ -19,7 +19,7 @@ from rlverdict.report.words import (
 )
 from rlverdict.stats import Analysis
 from rlverdict.stats.selection import held_out_best
-from rlverdict.stats.settings import SUITE
+from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 
 
 def _names(analysis: Analysis) -> dict[str, str]:
@@ -85,7 +85,7 @@ def tuning_budgets(facts: Facts) -> Table:
                 duration(study.seconds),
             ]
         )
-    header = ["Agent", "Sampler", "Pruner", "Trials", "Pruned", "Failed", "Seeds a trial"]
+    header = ["Agent", "Sampler", "Pruner", "Trials", "Pruned", "Failed", "Seeds per trial"]
     return Table("Tuning budgets", [*header, "Steps", "Time"], rows, [False] * 3 + [True] * 6)
 
 
@@ -142,8 +142,12 @@ def held_out(result: Result, analysis: Analysis) -> Table:
     rows, leading = [], scope.leading_envs(analysis)
     for sweep, agents in sweeps(result, analysis).items():
         values = {agent.name: assignments(agent.sweep_values) for agent in agents}
-        scales = scope.scales(result.facts)
-        best = held_out_best(result.tables.scores, list(values), analysis.settings, **scales)
+        best = held_out_best(
+            result.tables.scores,
+            list(values),
+            analysis.settings,
+            references=scope.suite_references(result.facts, analysis),
+        )
         for row in best[best["env"].isin(leading)].to_dict("records"):
             other = "" if row["naive_best"] == row["best"] else f"{values[row['naive_best']]}: "
             rows.append(
@@ -152,7 +156,7 @@ def held_out(result: Result, analysis: Analysis) -> Table:
                     shorten(row["env"], LONGEST_NAME),
                     f"{values[row['best']]} (of {row['candidates']})",
                     estimate(row, "mean") + " (survivors)" * row["survivors_only"],
-                    str(row["n"]),
+                    str(row["n"]) + " (too few to rely on)" * (row["n"] < FEWEST_RUNS),
                     other + number(row["naive_mean"]),
                 ]
             )
@@ -163,8 +167,8 @@ def held_out(result: Result, analysis: Analysis) -> Table:
         [False, False, False, True, True, False],
         "Picking the best combination is tuning: the best of many noisy means is partly luck. So "
         "the combination was chosen on the even-numbered runs, and the held-out score, with its "
-        f"{scope.level(analysis)} interval, comes from the odd-numbered ones. Quote that score; the "
-        "last column is biased upwards.",
+        f"{scope.level(analysis)} interval, comes from the odd-numbered ones. Quote that score; "
+        "the last column is biased upwards.",
     )
 
 
@@ -187,7 +191,7 @@ def compute(result: Result, analysis: Analysis) -> Table:
                 _remarks(cells),
             ]
         )
-    header = ["Agent", "Class or source", "Budget a run", "Runs", "Steps", "Time", "Remarks"]
+    header = ["Agent", "Class or source", "Budget per run", "Runs", "Steps", "Time", "Remarks"]
     numeric = [False, False, True, True, True, True, False]
     known = [c for c in range(len(header)) if any(row[c] != MISSING for row in rows)]
     return Table(

@@ -38,12 +38,23 @@ def trace_name(style: charts.Style) -> str:
 
 
 def width_limits(panel: charts.Panel) -> str:
-    """CSS that keeps a matrix's squares readable, and from growing to fill the window."""
-    if not (panel.cells and panel.x.categories):
-        return ""
-    names, columns = 7 * max(map(len, panel.y.categories)) + 20, len(panel.x.categories)
-    least = names + columns * (42 if panel.cells.texts else 12)
-    return f"min-width: {least}px; max-width: {names + 110 * columns}px"
+    """CSS that keeps a panel readable beside long names, and a matrix from filling the window."""
+    names, columns = _names_width(panel), len(panel.x.categories)
+    if panel.cells and columns:
+        least = names + columns * (44 if panel.cells.texts else 16)
+        return f"min-width: {least}px; max-width: {names + 110 * columns}px"
+    return f"min-width: {names + 170}px"
+
+
+def column_width(chart: charts.Chart) -> int:
+    """The fewest pixels for a column of panels. Four panels make a square rather than 3 + 1."""
+    return max(
+        330 if len(chart.panels) == 4 else 280, *(_names_width(p) + 200 for p in chart.panels)
+    )
+
+
+def _names_width(panel: charts.Panel) -> int:
+    return 20 + 7 * max(map(len, panel.y.categories), default=0)
 
 
 def _height(panel: charts.Panel, small: bool) -> int:
@@ -51,11 +62,12 @@ def _height(panel: charts.Panel, small: bool) -> int:
     rows = len(panel.y.categories)
     if cells := panel.cells:
         if rows:
-            return 30 + 34 * rows + 5 * max(map(len, panel.x.categories))
+            pitch = 34 if cells.texts else 16
+            return 30 + pitch * rows + 5 * max(map(len, panel.x.categories))
         tall, wide = cells.values.shape
-        return 16 + round(min(max((310 if small else 640) * tall / wide, 60), 460))
+        return 16 + round(min(max((300 if small else 640) * tall / wide, 60), 460))
     if rows:
-        return 60 + rows * (17 if small and rows > 6 else 26 if small or rows > 8 else 44)
+        return 60 + rows * (17 if small and rows > 6 else 28 if small or rows > 8 else 50)
     return 220 if small else 380
 
 
@@ -80,9 +92,11 @@ def _axis(axis: charts.Axis) -> Json:
         "linecolor": "#888888",
         "showline": not axis.categories,
         "exponentformat": "SI",
-        "minexponent": 4,
+        "ticks": "",
         "ticklabelstandoff": 3,
     }
+    if not axis.categories:
+        found["tickangle"] = 0
     if axis.limits:
         found["range"] = list(axis.limits)
     if axis.whole_numbers and axis.limits and axis.limits[1] - axis.limits[0] < 8:
@@ -94,6 +108,8 @@ def _axis(axis: charts.Axis) -> Json:
             "range": [-0.5, len(names) - 0.5],
             "showgrid": False,
             "fixedrange": True,
+            "ticklabeloverflow": "allow",
+            "autotickangles": [0, -45, -90],
         }
     return found
 

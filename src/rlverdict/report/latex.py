@@ -9,36 +9,27 @@ from rlverdict.stats import Analysis
 
 # A tabular neither wraps nor breaks across pages, so larger tables are cut into several.
 _MOST_ROWS = 40
-_AGENTS_PER_TABLE = 3
+_MOST_CHARACTERS_A_ROW = 84
 _LONGEST_NAME = 28
 
-_GREEK = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩµ",
-        "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma "
-        "tau upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega "
-        "mu".split(),
-        strict=True,
-    )
+
+def _greek_name(char: str) -> str:
+    name = unicodedata.name(char).split()[-1].replace("LAMDA", "LAMBDA")
+    return name.capitalize() if char.isupper() else name.lower()
+
+
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+# Set as mathematics even where a text command exists: some of those fall back to bitmap fonts.
+_MATHS = (
+    {char: f"\\{_greek_name(char)}" for char in _GREEK}
+    | {"$": r"\$", "{": r"\{", "}": r"\}", "\\": r"\backslash", "<": "<", ">": ">", "|": "|"}
+    | {"−": "-", "×": r"\times", "±": r"\pm", "∞": r"\infty", "≤": r"\leq", "≥": r"\geq"}
+    | {"→": r"\rightarrow", "·": r"\cdot", "†": r"^\dagger", "\N{MICRO SIGN}": r"\mu"}
 )
-_MATHS = _GREEK | {
-    "×": "times",
-    "±": "pm",
-    "∞": "infty",
-    "≤": "leq",
-    "≥": "geq",
-    "→": "rightarrow",
-    "·": "cdot",
-}
 _WORDS = {
-    "\\": "textbackslash",
     "~": "textasciitilde",
     "^": "textasciicircum",
-    "<": "textless",
-    ">": "textgreater",
-    "|": "textbar",
     "…": "ldots",
-    "†": "dag",
     "ß": "ss",
     "æ": "ae",
     "Æ": "AE",
@@ -51,10 +42,10 @@ _WORDS = {
     "ı": "i",
 }
 _CHARACTERS = (
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {char: f"$\\{name}$" for char, name in _MATHS.items()}
+    {char: f"\\{char}" for char in "&%#_"}
+    | {char: f"${command}$" for char, command in _MATHS.items()}
     | {char: f"\\{name}{{}}" for char, name in _WORDS.items()}
-    | {"−": "$-$", "–": "{--}", "—": "{---}", "‘": "{`}", "’": "{'}", "“": "{``}", "”": "{''}"}
+    | {"–": "{--}", "—": "{---}", "‘": "{`}", "’": "{'}", "“": "{``}", "”": "{''}"}
     | {'"': "\\texttt{\\char34}", "`": "{`}", "'": "{'}"}
 )
 _ACCENTS = dict(
@@ -68,11 +59,19 @@ _ACCENTS = dict(
 
 def latex_table(analysis: Analysis) -> str:
     """Table environments to `\\input`, in a document that loads booktabs."""
-    tables = score_tables(analysis, _LONGEST_NAME, _AGENTS_PER_TABLE)
+    for agents_per_table in (4, 3, 2, 1):
+        tables = score_tables(analysis, _LONGEST_NAME, agents_per_table)
+        by_task = tables[bool(analysis.suite_envs) :]
+        if max(map(_width, by_task)) <= _MOST_CHARACTERS_A_ROW:
+            break
     floats = [
         _float(table, start) for table in tables for start in range(0, len(table.rows), _MOST_ROWS)
     ]
     return "\n".join(["% Needs \\usepackage{booktabs}.", *floats])
+
+
+def _width(table: Table) -> int:
+    return sum(2 + max(map(len, column)) for column in zip(table.header, *table.rows, strict=True))
 
 
 def _float(table: Table, start: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from rlverdict.experiment.facts import AgentFacts, CellFacts, Facts
-from rlverdict.report.words import count, listing, shorten
+from rlverdict.report.words import count, listing
 from rlverdict.stats import Analysis
 
 
@@ -27,7 +27,7 @@ def budgets(facts: Facts) -> dict[str, list[str]]:
 
 
 def names(agents: list[str]) -> str:
-    return listing(shorten(agent, 60) for agent in dict.fromkeys(agents))
+    return listing(dict.fromkeys(agents))
 
 
 def _from_facts(facts: Facts) -> Iterator[str]:
@@ -63,7 +63,7 @@ def _tuning(facts: Facts) -> Iterator[str]:
             for agent, (trials, seeds) in efforts.items()
         )
         yield f"Tuning budgets differ: {each}."
-    untuned = [agent.name for agent in facts.agents if agent.budget and agent.name not in efforts]
+    untuned = [a.name for a in facts.agents if a.budget and not a.sweep and a.name not in efforts]
     if efforts and untuned:
         yield f"Tuned: {names(list(efforts))}. Not tuned: {names(untuned)}."
 

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rlverdict.experiment.result import Result
 from rlverdict.report import details, scope, tables
 from rlverdict.report.charts import Chart
-from rlverdict.report.interactive import plotly_panel, trace_name, width_limits
+from rlverdict.report.interactive import column_width, plotly_panel, trace_name, width_limits
 from rlverdict.report.methods import methods
 from rlverdict.report.notes import notes
 from rlverdict.report.words import abbreviated, count, labels, number, printable, shorten
@@ -39,6 +39,7 @@ def render_page(result: Result, analysis: Analysis, charts: Sequence[Chart]) -> 
         "abbreviated": partial(abbreviated, short=short),
         "headline": partial(scope.headline, analysis),
         "trace_name": trace_name,
+        "column_width": column_width,
         "width_limits": width_limits,
     }
     plots = {

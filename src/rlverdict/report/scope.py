@@ -1,13 +1,11 @@
 """Which rows of an analysis describe single environments, and which lead the report."""
 
-from typing import Any
-
 import pandas as pd
 
 from rlverdict.experiment.facts import Facts
 from rlverdict.report.words import percent
 from rlverdict.stats import Analysis
-from rlverdict.stats.settings import SUITE
+from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 from rlverdict.stats.verdicts import Verdict
 
 
@@ -32,7 +30,7 @@ def leading_verdicts(analysis: Analysis) -> list[Verdict]:
 def headline(analysis: Analysis, verdict: Verdict) -> str:
     """The verdict's headline, with its environment where the report has several."""
     if analysis.suite_envs:
-        return f"Over {len(analysis.suite_envs)} tasks, {verdict.headline}."
+        return f"On the suite, {verdict.headline}."
     several = (analysis.summary["env"] != verdict.env).any()
     return f"On {verdict.env}, {verdict.headline}." if several else f"{verdict.headline}."
 
@@ -46,12 +44,23 @@ def level(analysis: Analysis) -> str:
     return percent(1 - analysis.settings.alpha)
 
 
+def intervals(analysis: Analysis) -> str:
+    """Such as `95% intervals`, for a figure that must carry its own warnings."""
+    words = f"{level(analysis)} intervals"
+    if analysis.summary["n"].between(2, FEWEST_RUNS - 1).any():
+        return f"{words}, unreliable under {FEWEST_RUNS} runs"
+    return words if analysis.sequential is None else f"{words}, descriptive only"
+
+
 def score_name(analysis: Analysis) -> str:
     return "Final score" if analysis.settings.score == "final" else "Curve average"
 
 
 def standings(analysis: Analysis) -> dict[str, dict[str, list[str]]]:
-    """For each agent and verdict about it, its opponents: once for each leading environment."""
+    """For each agent and verdict about it, its opponents, once for each leading environment.
+
+    Agents with the most wins over losses come first.
+    """
     mirror = {"better": "worse", "worse": "better"}
     kinds = ("better", "worse", "undecided", "withheld")
     found: dict[str, dict[str, list[str]]] = {
@@ -60,10 +69,10 @@ def standings(analysis: Analysis) -> dict[str, dict[str, list[str]]]:
     for each in leading_verdicts(analysis):
         found[each.agent_a][each.verdict].append(each.agent_b)
         found[each.agent_b][mirror.get(each.verdict, each.verdict)].append(each.agent_a)
-    return found
+    return dict(sorted(found.items(), key=lambda a: len(a[1]["worse"]) - len(a[1]["better"])))
 
 
-def scales(facts: Facts) -> dict[str, Any]:
-    """The arguments that tell the statistics how environments combine."""
-    references = {env.name: env.normalise for env in facts.envs if env.normalise}
-    return {"references": references, "normalised": facts.normalised}
+def suite_references(facts: Facts, analysis: Analysis) -> dict[str, tuple[float, float]]:
+    """The low and high score of each task that the analysis combined."""
+    declared = {env.name: env.normalise for env in facts.envs if env.normalise}
+    return {env: declared.get(env, (0, 1)) for env in analysis.suite_envs}

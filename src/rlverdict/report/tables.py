@@ -43,13 +43,13 @@ def score_tables(
     return suite + _by_task(analysis, longest_name, agents_per_table)
 
 
-def summary_table(analysis: Analysis, env: str, longest_name: int = LONGEST_NAME) -> Table:
+def summary_table(analysis: Analysis, env: str, longest_name: int, brief: bool = False) -> Table:
     summary = analysis.summary[analysis.summary["env"] == env]
     names, decimals = labels(scope.agents(analysis), longest_name), _decimals(summary)
     is_suite = bool(analysis.suite_envs) and env == SUITE
-    values = (
-        {"median": "Median", "optimality_gap": "Opt. gap"} if is_suite else {"median": "Median"}
-    )
+    values = {} if brief else {"median": "Median"}
+    if is_suite and not brief:
+        values["optimality_gap"] = "Opt. gap"
     rows = [
         [
             names[row["agent"]],
@@ -65,7 +65,7 @@ def summary_table(analysis: Analysis, env: str, longest_name: int = LONGEST_NAME
     caption = f"Brackets hold {scope.level(analysis)} intervals over n runs"
     if is_suite:
         title = f"Normalised score over {len(analysis.suite_envs)} tasks"
-        caption += " of each task; a lower optimality gap is better"
+        caption += " of each task" + "; a lower optimality gap is better" * (not brief)
     caption += "; IQM is the interquartile mean."
     header = ["Agent", "n", "Failed", "Mean", "IQM", *values.values()]
     numeric = [column > 0 for column in range(len(header))]
@@ -133,7 +133,9 @@ def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
         [False] * len(words) + [True] * 3,
         f"Brackets hold {scope.level(analysis)} intervals, which are not corrected for the number "
         "of comparisons. P(A beats B) is the chance that a run of A does better than a run of B; "
-        "it says nothing of by how much. A withheld row describes the surviving runs only.",
+        "it says nothing of by how much."
+        + " A withheld row describes the surviving runs only."
+        * bool(pairs["survivors_only"].any()),
     )
 
 
@@ -142,14 +144,14 @@ def standings_table(analysis: Analysis, longest_name: int = LONGEST_NAME) -> Tab
     kinds = ["better", "worse", "undecided"]
     if any(standing["withheld"] for standing in standings.values()):
         kinds.append("withheld")
-    ranked = sorted(
-        standings, key=lambda a: len(standings[a]["worse"]) - len(standings[a]["better"])
-    )
     envs = scope.leading_envs(analysis)
     return Table(
         "Verdicts by agent",
         ["Agent", *(kind.capitalize() for kind in kinds)],
-        [[names[agent], *(str(len(standings[agent][kind])) for kind in kinds)] for agent in ranked],
+        [
+            [names[agent], *(str(len(standings[agent][kind])) for kind in kinds)]
+            for agent in standings
+        ],
         [False, *[True] * len(kinds)],
         "In how many comparisons each agent got each verdict"
         f"{f', over {len(envs)} environments' if len(envs) > 1 else ''}. "
@@ -181,9 +183,9 @@ def _footnotes(analysis: Analysis, summary: pd.DataFrame, is_suite: bool) -> str
         "Runs were added until the verdicts were reached, so the intervals are descriptive.": (
             analysis.sequential is not None
         ),
-        f"* Fewer than {FEWEST_RUNS} runs: the interval is unreliable.": (
+        f"*Fewer than {FEWEST_RUNS} runs: the interval is unreliable.": (
             summary["unreliable"] & (summary["n"] > 1)
         ).any(),
-        "† Surviving runs only.": summary["survivors_only"].any(),
+        "†Surviving runs only.": summary["survivors_only"].any(),
     }
     return "".join(f" {footnote}" for footnote, wanted in applies.items() if wanted)

@@ -1,11 +1,9 @@
 """What a run ends by printing. Users' text goes in as `Text`, so it is never read as markup."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -13,40 +11,64 @@ from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.notes import notes
 from rlverdict.report.tables import Table, standings_table, summary_table
-from rlverdict.report.words import abbreviated, count, labels, one_line, shorten
+from rlverdict.report.words import abbreviated, count, labels, listing, shorten
 from rlverdict.stats import Analysis
 
 _LONGEST_NAME = 40
-_MOST_ENVS, _MOST_ROWS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_NOTES = 3, 20, 6, 5, 8
+_MOST_ENVS, _MOST_ROWS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_NOTES = 3, 20, 10, 5, 8
+_RELATIONS = {
+    "better": "better than",
+    "worse": "worse than",
+    "undecided": "undecided against",
+    "withheld": "no verdict against",
+}
 
 
 def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
     """Print the scores, verdicts, failures and notes, in a bounded number of lines."""
     envs = scope.leading_envs(analysis)
     short = labels(scope.agents(analysis), _LONGEST_NAME) | labels(envs, _LONGEST_NAME)
-    tables = [summary_table(analysis, env, _LONGEST_NAME) for env in envs[:_MOST_ENVS]]
+    tables = [summary_table(analysis, env, _LONGEST_NAME, brief=True) for env in envs[:_MOST_ENVS]]
     for table in tables:
-        _print_table(console, replace(table, header=table.header[:5]))
+        _print_table(console, table)
     _print_captions(console, tables)
     _print_rest(console, len(envs) - _MOST_ENVS, "more environment")
 
-    verdicts = scope.leading_verdicts(analysis)
-    if len(verdicts) > _MOST_VERDICTS:
-        standings = standings_table(analysis, _LONGEST_NAME)
-        _print_table(console, standings)
-        _print_captions(console, [standings])
-        console.print(Text(f"The report words all {len(verdicts):,} verdicts.", "dim"))
-        verdicts = []
-    for verdict in verdicts:
-        headline = abbreviated(scope.headline(analysis, verdict), short)
-        console.line()
-        console.print(Text(headline, "bold red" if verdict.verdict == "withheld" else "bold"))
-        console.print(Padding.indent(Text(abbreviated(verdict.detail, short)), 2))
+    _print_verdicts(console, analysis, short)
 
     failures = list(_failures(result, analysis))
     _print_list(console, Text("Failed runs", "bold red"), failures, _MOST_FAILURES, "more failure")
     remarks = [abbreviated(note, short) for note in notes(result.facts, analysis)]
     _print_list(console, Text("Notes", "bold yellow"), remarks, _MOST_NOTES, "more note")
+
+
+def _print_verdicts(console: Console, analysis: Analysis, short: dict[str, str]) -> None:
+    verdicts = scope.leading_verdicts(analysis)
+    if len(verdicts) <= _MOST_VERDICTS:
+        for verdict in verdicts:
+            headline = abbreviated(scope.headline(analysis, verdict), short)
+            console.line()
+            console.print(Text(headline, "bold red" if verdict.verdict == "withheld" else "bold"))
+            _print_indented(console, abbreviated(verdict.detail, short), "  ")
+        return
+    if len(scope.leading_envs(analysis)) > 1:
+        standings = standings_table(analysis, _LONGEST_NAME)
+        _print_table(console, standings)
+        _print_captions(console, [standings])
+    else:
+        lines = list(_standings(analysis, short))
+        _print_list(console, Text("Verdicts", "bold"), lines, _MOST_ROWS, "more agent")
+    console.print(Text(f"The report has all {len(verdicts):,} comparisons.", "dim"))
+
+
+def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
+    for agent, standing in scope.standings(analysis).items():
+        parts = [
+            f"{_RELATIONS[kind]} {listing((short[other] for other in others), 3)}"
+            for kind, others in standing.items()
+            if others
+        ]
+        yield f"{short[agent]}: {'; '.join(parts)}."
 
 
 def _failures(result: Result, analysis: Analysis) -> Iterator[str]:
@@ -64,7 +86,7 @@ def _failures(result: Result, analysis: Analysis) -> Iterator[str]:
 
 def _print_table(console: Console, table: Table) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading, numeric in zip(table.header, table.numeric, strict=False):
+    for heading, numeric in zip(table.header, table.numeric, strict=True):
         drawn.add_column(
             Text(heading),
             justify="right" if numeric else "left",
@@ -72,7 +94,7 @@ def _print_table(console: Console, table: Table) -> None:
             no_wrap=numeric and console.width >= 72,
         )
     for row in table.rows[:_MOST_ROWS]:
-        drawn.add_row(*map(Text, row[: len(table.header)]))
+        drawn.add_row(*map(Text, row))
     console.line()
     console.print(Text(table.title, "bold"))
     console.print(drawn)
@@ -81,21 +103,23 @@ def _print_table(console: Console, table: Table) -> None:
 
 def _print_captions(console: Console, tables: list[Table]) -> None:
     sentences = [part for table in tables for part in table.caption.removesuffix(".").split(". ")]
-    console.print(Text(". ".join(dict.fromkeys(sentences)) + ".", "dim"))
+    _print_indented(console, ". ".join(dict.fromkeys(sentences)) + ".", "", "dim")
 
 
 def _print_list(console: Console, title: Text, items: list[str], most: int, noun: str) -> None:
     if not items:
         return
-    bullets = RichTable.grid(padding=(0, 1))
-    bullets.add_column()
-    bullets.add_column(overflow="fold")
-    for item in items[:most]:
-        bullets.add_row("-", Text(shorten(one_line(item), 600)))
     console.line()
     console.print(title)
-    console.print(bullets)
+    for item in items[:most]:
+        _print_indented(console, shorten(item, 600), "- ")
     _print_rest(console, len(items) - most, noun)
+
+
+def _print_indented(console: Console, text: str, lead: str, style: str = "") -> None:
+    for line in Text(text).wrap(console, max(console.width - len(lead), 10), overflow="fold"):
+        console.print(Text(lead + line.plain.rstrip(), style))
+        lead = " " * len(lead)
 
 
 def _print_rest(console: Console, left_out: int, noun: str) -> None:

@@ -131,8 +131,15 @@ def _aggregate(
     """The curve of each (agent, env) that has one, where at least half of its runs do."""
     if table.empty:
         return {}
-    scales = scope.scales(facts) if with_suite else {}
-    curves = sample_efficiency(table, analysis.settings, x="x", y="y", points=POINTS, **scales)
+    references = scope.suite_references(facts, analysis) if with_suite else {}
+    if references:
+        # A task that one agent has no curve for would silently drop out of everyone's suite.
+        cells = table[["agent", "env"]].drop_duplicates()
+        if cells["env"].isin(references).sum() < cells["agent"].nunique() * len(references):
+            references = {}
+    curves = sample_efficiency(
+        table, analysis.settings, x="x", y="y", references=references, points=POINTS
+    )
     budgeted = {agent.name for agent in facts.agents if agent.budget}
     return {
         (agent, env): curve[2 * curve["n"] >= curve["n"].max()]
@@ -197,14 +204,14 @@ def _chart(
     rules = dict.fromkeys(mark.style for mark in all_marks if isinstance(mark, Rule))
     legend = [Key(style, "line") for style in styles.values() if style in drawn]
     caption = (
-        f"{kind.caption} Bands are pointwise bootstrap intervals over runs and test nothing. A curve "
-        "is drawn where at least half of its runs have a value."
+        f"{kind.caption} Bands are pointwise bootstrap intervals over runs and test nothing. "
+        "A curve is drawn where at least half of its runs have a value."
     )
     if set(rules) - {_OPTIMAL}:
         caption += " A level dashed line is the score of an agent that has no curve."
     banded = any(isinstance(m, Line) and not np.isnan(m.low).all() for m in all_marks)
     centre = "IQM" if kind.columns[0] == "iqm" else "mean"
-    bands = f"Lines: {centre}. Bands: pointwise {scope.level(analysis)} intervals."
+    bands = f"Lines: {centre}. Bands: pointwise {scope.intervals(analysis)}."
     legend += [Key(style, "rule") for style in rules]
     return Chart(kind.key, "curves", kind.title, caption, panels, legend, bands if banded else "")
 

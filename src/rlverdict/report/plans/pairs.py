@@ -21,10 +21,10 @@ from rlverdict.report.charts import (
     Style,
 )
 from rlverdict.report.palette import GUIDE, agent_styles
-from rlverdict.report.words import MISSING, number, p_value, with_interval
+from rlverdict.report.words import MISSING, decimals_for, number, p_value, with_interval
 from rlverdict.stats import Analysis
 
-# Purple and green belong to no agent, and differ in lightness too.
+# These differ in lightness as well as in hue.
 _VERDICTS = {"better": "#1b7837", "undecided": "#e8e8e8", "worse": "#c2a5cf", "withheld": "#fddbc7"}
 _DIVERGING = ("#762a83", "#c2a5cf", "#eeeeee", "#a6dba0", "#1b7837")
 _MOST_PAIRS_AS_ROWS = 15
@@ -59,7 +59,7 @@ def plan_pairs(result: Result, analysis: Analysis) -> Iterator[Chart]:
             ),
             panels=[_chances(known, styles) if few else _chance_matrix(both_ways, styles)],
             legend_title=(
-                f"Bars: {scope.level(analysis)} bootstrap intervals."
+                f"Bars: {scope.intervals(analysis)}."
                 if few
                 else "Chance that a run of the row's agent beats one of the column's."
             ),
@@ -104,10 +104,10 @@ def _matrix(squares: dict[Couple, Square], styles: dict[str, Style], scale: Colo
 
 
 def _verdicts(rows: list[Row], styles: dict[str, Style], analysis: Analysis) -> Chart:
-    squares = {}
+    squares, decimals = {}, decimals_for(row["difference"] for row in rows)
     for row in rows:
         gap = row["difference"]
-        rounded = "+" * (gap > 0) + number(float(f"{gap:.{3 if abs(gap) >= 1 else 2}g}"))
+        rounded = "+" * (gap > 0) + number(gap, decimals)
         squares[row["agent_a"], row["agent_b"]] = (
             float(list(_VERDICTS).index(row["verdict"])),
             MISSING if row["verdict"] == "withheld" else rounded,

@@ -13,7 +13,6 @@ from rlverdict.report.palette import ALARM, GREY, agent_styles
 from rlverdict.report.tables import estimate
 from rlverdict.report.words import labels, number
 from rlverdict.stats import Analysis
-from rlverdict.stats.settings import FEWEST_RUNS
 
 _GOLDEN_RATIO = 0.618034
 
@@ -26,7 +25,8 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
     runs = dict(iter(analysis.scores.groupby(["agent", "env"])))
     titles = labels(scope.envs(analysis), 60)
     name = scope.score_name(analysis)
-    label = f"{name} (lower is better)" if analysis.settings.lower_is_better else name
+    label = "Normalised score" if result.facts.normalised else name
+    label += " (lower is better)" * analysis.settings.lower_is_better
     panels = []
     for env, title in titles.items():
         marks: list[Mark] = []
@@ -38,7 +38,7 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
             marks += _note(cell, rows[agent], brief=len(titles) > 1)
         panels.append(Panel(marks, Axis(label, hidden=not summary["n"].any()), names, title))
 
-    legend = f"Dots: runs. Bars: mean, {scope.level(analysis)} interval."
+    legend = f"Dots: runs. Bars: mean, {scope.intervals(analysis)}."
     caption = (
         f"Each faint dot is one run; below them is their mean with its {scope.level(analysis)} "
         "interval. Judge by the verdicts, not by whether intervals overlap."
@@ -48,8 +48,6 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
         caption += " Failed runs are counted in red and have no dot"
         floored = analysis.scores["score"][analysis.scores["status"] != "ok"].notna().any()
         caption += ", except that a red cross is a diverged run at the floor." if floored else "."
-    if cells["n"].between(2, FEWEST_RUNS - 1).any():
-        legend += f" Unreliable under {FEWEST_RUNS} runs."
     return Chart("scores", "scores", f"{name} of every run", caption, panels, legend_title=legend)
 
 

@@ -38,12 +38,13 @@ def _aggregates(result: Result, analysis: Analysis) -> Chart:
         section="scores",
         title=f"Aggregates over {len(analysis.suite_envs)} tasks",
         caption=(
-            "The verdicts are not drawn from these intervals. The median is that of the task "
-            "means. IQM drops the lowest and highest quarter of all runs. The optimality gap is "
-            f"the mean shortfall from {analysis.settings.optimality_target:g}, so lower is better."
+            "The intervals are from the bootstrap, and the verdicts do not use them. The "
+            "median is that of the task means. IQM drops the lowest and highest quarter of all "
+            "runs. The optimality gap is the mean shortfall "
+            f"from {analysis.settings.optimality_target:g}, so lower is better."
         ),
         panels=panels,
-        legend_title=f"Bars: {scope.level(analysis)} bootstrap intervals.",
+        legend_title=f"Bars: {scope.intervals(analysis)}.",
     )
 
 
@@ -70,5 +71,5 @@ def _profiles(result: Result, analysis: Analysis) -> Chart:
         ),
         panels=[Panel(lines, x, Axis("Share of runs above τ", limits=(-0.02, 1.02)))],
         legend=[Key(line.style, "line") for line in lines],
-        legend_title=f"Bands: pointwise {scope.level(analysis)} intervals.",
+        legend_title=f"Bands: pointwise {scope.intervals(analysis)}.",
     )

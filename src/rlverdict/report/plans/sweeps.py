@@ -54,7 +54,7 @@ def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
                 ),
                 panels=panels,
                 legend=[Key(styles[agent.name], "point") for agent in named],
-                legend_title=f"Bars: mean, {scope.level(analysis)} interval.",
+                legend_title=f"Bars: mean, {scope.intervals(analysis)}.",
             )
 
 

@@ -53,14 +53,14 @@ for (const key of document.querySelectorAll("button.key")) {
 // Plots do not reflow by themselves, so they are redrawn at the paper's width.
 let folded = [];
 addEventListener("beforeprint", () => {
-  folded = [...document.querySelectorAll("details:not([open])")];
+  folded = [...document.querySelectorAll("details:not([open], .screen)")];
   for (const details of folded) details.open = true;
-  document.body.classList.add("paper");
+  document.documentElement.classList.add("paper");
   plots.filter(stale).forEach(draw);
 });
 addEventListener("afterprint", () => {
   for (const details of folded) details.open = false;
-  document.body.classList.remove("paper");
+  document.documentElement.classList.remove("paper");
   drawStale();
 });
 addEventListener("resize", drawStale);
