@@ -49,6 +49,13 @@ def test_scores_show_every_run_with_students_interval_and_count_failures():
     assert "unreliable" in chart.legend_title
 
 
+def test_a_single_run_is_one_dot():
+    chart = planned(from_scores({"a": [5.0]}))["scores"]
+    assert [list(points.x) for points in marks(chart, Points)] == [[5]]
+    assert not marks(chart, Estimate)
+    assert "interval" not in chart.legend_title
+
+
 def test_a_diverged_run_is_a_cross_at_the_floor():
     result = from_scores({"a": [5.0, 6.0, None]})
     result = with_tables(result, scores=result.tables.scores.replace("failed", "diverged"))

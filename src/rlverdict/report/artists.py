@@ -146,7 +146,7 @@ def _draw_line(axes: Axes, line: charts.Line, size: float) -> None:
         drawstyle="steps-post" if line.stepped else "default",
         marker=_MARKERS[line.style.marker] if len(line.x) == 1 else "",
         markersize=4,
-        **_stroke(line.style) | {"linewidth": 1.2 * size},
+        **_stroke(line.style, size),
     )
 
 
@@ -176,8 +176,8 @@ def _draw_cells(axes: Axes, cells: charts.Cells) -> None:
         )
 
 
-def _stroke(style: charts.Style) -> dict[str, Any]:
-    return {"color": style.colour, "linestyle": _DASHES[style.dash], "linewidth": 1.2}
+def _stroke(style: charts.Style, size: float = 1.0) -> dict[str, Any]:
+    return {"color": style.colour, "linestyle": _DASHES[style.dash], "linewidth": 1.2 * size}
 
 
 def _rule(style: charts.Style) -> dict[str, Any]:

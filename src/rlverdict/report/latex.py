@@ -9,7 +9,7 @@ from rlverdict.stats import Analysis
 
 # A tabular neither wraps nor breaks across pages, so larger tables are cut into several.
 _MOST_ROWS = 40
-_MOST_CHARACTERS_A_ROW = 84
+_MOST_CHARACTERS_A_ROW = 96
 _LONGEST_NAME = 28
 
 
@@ -81,8 +81,8 @@ def _float(table: Table, start: int) -> str:
             "\\begin{table*}[tp]",
             "\\centering",
             f"\\caption{{{_escape(f'{table.title}. {table.caption}')}}}",
-            "\\footnotesize",
-            "\\setlength{\\tabcolsep}{4pt}",
+            "\\smallskip\\footnotesize",
+            "\\setlength{\\tabcolsep}{3pt}",
             f"\\begin{{tabular}}{{{alignment}}}",
             "\\toprule",
             _row(table.header),
@@ -113,7 +113,7 @@ def _character(char: str) -> str:
         return _CHARACTERS[char]
     if char.isascii():
         return char
-    base, *marks = unicodedata.normalize("NFD", char)
+    base, *marks = list(unicodedata.normalize("NFD", char))
     if marks and base.isascii() and base.isalpha() and all(mark in _ACCENTS for mark in marks):
         for mark in marks:
             base = f"\\{_ACCENTS[mark]}{{{base}}}"

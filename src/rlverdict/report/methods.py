@@ -7,6 +7,8 @@ from rlverdict.report.notes import budgets, names
 from rlverdict.report.words import count, listing
 from rlverdict.stats import Analysis
 
+_MOST_NAMED = 8
+
 
 def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
     bands = (
@@ -26,10 +28,14 @@ def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
 
 
 def _training(facts: Facts) -> Iterator[str]:
-    trained_on = [env.train_env for env in facts.envs if env.train_env]
+    trained_on = list(dict.fromkeys(env.train_env for env in facts.envs if env.train_env))
     where = f" on {names(trained_on)}" if trained_on else ""
+    if len(trained_on) > _MOST_NAMED:
+        where = f" on {len(trained_on)} environments"
     for amount, agents in budgets(facts).items():
-        yield f"Each run of {names(agents)}{where} had a budget of {amount}."
+        all_of_many = len(agents) == len(facts.agents) > _MOST_NAMED
+        whose = f"the {len(agents)} agents" if all_of_many else names(agents)
+        yield f"Each run of {whose}{where} had a budget of {amount}."
     if facts.seed is not None:
         yield f"Every run had its own random streams, derived from seed {facts.seed}."
     sources: dict[str, list[str]] = {}

@@ -40,6 +40,10 @@ def _from_facts(facts: Facts) -> Iterator[str]:
             f"The results of {names(published)} were made elsewhere, perhaps with another budget "
             "or way of evaluating."
         )
+    if exact := [cell.agent for cell in facts.cells if cell.exact_score]:
+        some = len(exact) < len(facts.cells) or published
+        whose = f"Some or all scores of {names(exact)}" if some else "The scores"
+        yield f"{whose} are exact expected returns, so they vary only with training."
     yield from _tuning(facts)
     if swept := [agent.sweep for agent in facts.agents if agent.sweep]:
         yield (

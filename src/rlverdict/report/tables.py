@@ -56,7 +56,7 @@ def summary_table(analysis: Analysis, env: str, longest_name: int, brief: bool =
             f"{row['n']}{_few(row)}",
             f"{row['failed']}{_lost(row)}",
             estimate(row, "mean", decimals),
-            estimate(row, "iqm", decimals),
+            number(row["iqm"], decimals) if brief else estimate(row, "iqm", decimals),
             *(number(row[column], decimals) for column in values),
         ]
         for row in summary.to_dict("records")
@@ -112,7 +112,6 @@ def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
     for env, group in pairs.groupby("env", sort=False):
         decimals = decimals_for(group["difference"], group["high"] - group["low"])
         for row in group.to_dict("records"):
-            chance = (row[f"prob_improvement{end}"] for end in ("", "_low", "_high"))
             remarks = [remark for remark in ("equivalent", "provisional") if row[remark]]
             rows.append(
                 [
@@ -122,7 +121,7 @@ def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
                     ", ".join([row["verdict"], *remarks]),
                     with_interval(row["difference"], row["low"], row["high"], decimals),
                     p_value(row["p_adjusted"]),
-                    with_interval(*chance, decimals=2),
+                    estimate(row, "prob_improvement", 2),
                 ]
             )
     words = [*["Task"] * (len(envs) > 1), "A", "B", "A is"]
@@ -160,7 +159,7 @@ def standings_table(analysis: Analysis, longest_name: int = LONGEST_NAME) -> Tab
 
 
 def estimate(row: dict[Any, Any], name: str, decimals: int | None = None) -> str:
-    """A summary row's `name`, with its interval."""
+    """A row's figure `name`, with its interval."""
     return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], decimals)
 
 

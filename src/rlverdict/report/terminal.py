@@ -15,7 +15,7 @@ from rlverdict.report.words import abbreviated, count, labels, listing, shorten
 from rlverdict.stats import Analysis
 
 _LONGEST_NAME = 40
-_MOST_ENVS, _MOST_ROWS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_NOTES = 3, 20, 10, 5, 8
+_MOST_ENVS, _MOST_ROWS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_NOTES = 3, 20, 6, 5, 8
 _RELATIONS = {
     "better": "better than",
     "worse": "worse than",

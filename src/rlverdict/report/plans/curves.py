@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from rlverdict.experiment.facts import Facts
@@ -209,7 +208,7 @@ def _chart(
     )
     if set(rules) - {_OPTIMAL}:
         caption += " A level dashed line is the score of an agent that has no curve."
-    banded = any(isinstance(m, Line) and not np.isnan(m.low).all() for m in all_marks)
+    banded = any(curve[kind.columns[1]].notna().any() for curve in curves.values())
     centre = "IQM" if kind.columns[0] == "iqm" else "mean"
     bands = f"Lines: {centre}. Bands: pointwise {scope.intervals(analysis)}."
     legend += [Key(style, "rule") for style in rules]

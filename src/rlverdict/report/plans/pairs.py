@@ -21,7 +21,7 @@ from rlverdict.report.charts import (
     Style,
 )
 from rlverdict.report.palette import GUIDE, agent_styles
-from rlverdict.report.words import MISSING, decimals_for, number, p_value, with_interval
+from rlverdict.report.words import MISSING, count, decimals_for, number, p_value, with_interval
 from rlverdict.stats import Analysis
 
 # These differ in lightness as well as in hue.
@@ -43,7 +43,7 @@ def plan_pairs(result: Result, analysis: Analysis) -> Iterator[Chart]:
         return
     both_ways = rows if analysis.settings.baseline else [*rows, *map(_mirrored, rows)]
     if len(envs) > 1:
-        yield _tally(both_ways, styles, len(envs))
+        yield _tally(both_ways, styles, len({row["env"] for row in rows}))
         return
     yield _verdicts(both_ways, styles, analysis)
     known = [row for row in rows if not np.isnan(row["prob_improvement"])]
@@ -107,7 +107,9 @@ def _verdicts(rows: list[Row], styles: dict[str, Style], analysis: Analysis) -> 
     squares, decimals = {}, decimals_for(row["difference"] for row in rows)
     for row in rows:
         gap = row["difference"]
-        rounded = "+" * (gap > 0) + number(gap, decimals)
+        rounded = number(gap, decimals)
+        if gap > 0 and rounded.strip("0."):
+            rounded = f"+{rounded}"
         squares[row["agent_a"], row["agent_b"]] = (
             float(list(_VERDICTS).index(row["verdict"])),
             MISSING if row["verdict"] == "withheld" else rounded,
@@ -152,7 +154,7 @@ def _tally(rows: list[Row], styles: dict[str, Style], envs: int) -> Chart:
             "many worse. The rest are undecided or withheld. The count is not itself a verdict."
         ),
         panels=[_matrix(squares, styles, ColourScale(_DIVERGING, -envs, envs))],
-        legend_title=f"Row against column: wins–losses in {envs} environments.",
+        legend_title=f"Row against column: wins–losses in {count(envs, 'environment')}.",
     )
 
 

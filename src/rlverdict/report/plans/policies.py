@@ -24,7 +24,9 @@ def plan_policies(result: Result) -> Iterator[Chart]:
     for env, policies in by_env.items():
         values = np.array([policy.values for policy in policies.values()], dtype=float)
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
-        scale = ColourScale(VIRIDIS, low, high if high > low else low + 1, "Expected return")
+        # Values that hardly differ must not span the whole range of colours.
+        low = min(low, high - (0.01 * max(abs(low), abs(high)) or 1))
+        scale = ColourScale(VIRIDIS, low, high, "Expected return")
         side = max(values.shape[1:])
         arrows = "Arrows are its actions; a cell without one is terminal."
         if side > _LONGEST_SIDE_WITH_ARROWS:

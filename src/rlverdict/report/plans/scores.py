@@ -33,8 +33,9 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
         summary = cells[cells["env"] == env]
         for cell in summary.to_dict("records"):
             agent = cell["agent"]
-            marks += _runs(runs[agent, env], styles[agent], rows[agent] - 0.17)
-            marks += summary_mark(cell, "mean", styles[agent], "x", rows[agent] + 0.2)
+            marks += _runs(runs[agent, env], styles[agent], rows[agent], cell["n"] == 1)
+            if cell["n"] > 1:
+                marks += summary_mark(cell, "mean", styles[agent], "x", rows[agent] + 0.2)
             marks += _note(cell, rows[agent], brief=len(titles) > 1)
         panels.append(Panel(marks, Axis(label, hidden=not summary["n"].any()), names, title))
 
@@ -43,6 +44,8 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
         f"Each faint dot is one run; below them is their mean with its {scope.level(analysis)} "
         "interval. Judge by the verdicts, not by whether intervals overlap."
     )
+    if cells["n"].max() < 2:
+        legend, caption = "Dots: single runs.", "Each dot is a single run, which has no interval."
     if cells["failed"].any():
         legend += " ×: failed runs." * (len(titles) > 1)
         caption += " Failed runs are counted in red and have no dot"
@@ -60,10 +63,10 @@ def summary_mark(
         yield Estimate(style, axis, at, row[name], row[f"{name}_low"], row[f"{name}_high"], hover)
 
 
-def _runs(runs: pd.DataFrame, style: Style, row: float) -> Iterator[Points]:
+def _runs(runs: pd.DataFrame, style: Style, row: int, alone: bool) -> Iterator[Points]:
     scores, names, ok = runs["score"].to_numpy(), runs["run"].to_numpy(), runs["status"] == "ok"
     # Spread evenly but without a pattern, so that tied runs can be counted.
-    heights = row + 0.34 * ((np.arange(len(runs)) * _GOLDEN_RATIO + 0.5) % 1 - 0.5)
+    heights = row - 0.34 * ((np.arange(len(runs)) * _GOLDEN_RATIO + 0.5) % 1) * (not alone)
     floor = Style(style.label, ALARM, marker="x")
     for look, chosen in ((style, ok.to_numpy()), (floor, ~ok.to_numpy() & ~np.isnan(scores))):
         if chosen.any():
@@ -72,7 +75,9 @@ def _runs(runs: pd.DataFrame, style: Style, row: float) -> Iterator[Points]:
                 f"{style.label}\nrun {run}: {number(score)}{remark}"
                 for run, score in zip(names[chosen], scores[chosen], strict=True)
             ]
-            yield Points(look, scores[chosen], heights[chosen], hover, faint=look is style)
+            yield Points(
+                look, scores[chosen], heights[chosen], hover, faint=look is style and not alone
+            )
 
 
 def _note(cell: dict[Any, Any], row: int, brief: bool) -> Iterator[RowNote]:

@@ -81,7 +81,7 @@ def _marks(
     lines: list[Mark] = []
     estimates: list[Estimate] = []
     for offset, members in zip(offsets, series.values(), strict=True):
-        own = []
+        own: list[Estimate] = []
         for agent in members:
             at = values.index(setting(agent.sweep_values[parameter])) + offset
             own += summary_mark(rows[agent.name], "mean", styles[agent.name], "y", at)
