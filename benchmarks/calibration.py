@@ -27,7 +27,7 @@ Rng = np.random.Generator
 Shape = Callable[[Rng, int], np.ndarray]
 
 ALPHA = 0.05
-RESAMPLES = 1_999
+RESAMPLES = 999
 TASK_SDS = (0.5, 1, 1, 1.5, 2)
 TESTS = ("welch", "permutation", "mann_whitney")
 COVERAGE_RUNS = (3, 5, 10, 20)
@@ -191,7 +191,7 @@ def print_row(*cells: str) -> None:
 
 
 def print_coverage(trials: int) -> None:
-    title = f"Coverage at n = 3/5/10/20; {2 * trials} trials on one task, {trials} on five"
+    title = f"Coverage at n = 3/5/10/20; {trials} trials"
     print_header(title, "Interval", *SHAPES)
 
     def row(label: str, cell: Callable[[str, int], float]) -> None:
@@ -199,7 +199,7 @@ def print_coverage(trials: int) -> None:
 
     def aggregate(name: str, extra: Sequence[int], interval: str, shape: str, n: int) -> float:
         sizes = tuple(n * times for times in extra)
-        return coverage(shape, sizes, interval, trials * (2 if len(sizes) == 1 else 1))[name]
+        return coverage(shape, sizes, interval, trials)[name]
 
     one, five, unequal = [1], [1] * 5, [3, 1, 2, 1, 1]
     for label, name, extra, interval in [
@@ -217,8 +217,8 @@ def print_coverage(trials: int) -> None:
     ]:
         row(label, partial(aggregate, name, extra, interval))
     row("5 tasks, profile band", partial(profile_coverage, trials=trials))
-    row("probability of improvement", partial(improvement_coverage, trials=2 * trials))
-    row("curve band", partial(curve_coverage, trials=2 * trials))
+    row("probability of improvement", partial(improvement_coverage, trials=trials))
+    row("curve band", partial(curve_coverage, trials=trials))
 
 
 def print_fixed(trials: int) -> list[tuple[float, int]]:

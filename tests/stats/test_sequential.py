@@ -141,6 +141,13 @@ def test_the_analysis_takes_its_verdicts_from_the_design():
     assert "batches of 5" in found.methods
 
 
+def test_runs_beyond_the_design_are_pointed_out():
+    scores = frame(a=RUNS[:5], b=RUNS + 100)
+    found = analyse(scores, quick(), sequential=decide_sequentially(scores, DESIGN))
+    assert found.pairs[["verdict", "look", "n_b"]].values.tolist() == [["worse", 1, 25]]
+    assert any("more runs of b than" in note for note in found.notes)
+
+
 def test_bad_input_names_the_cause():
     scores = frame(ppo=RUNS, b=RUNS)
     with pytest.raises(UserError, match="numbered 0, 1, 2"):

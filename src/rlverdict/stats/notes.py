@@ -1,5 +1,6 @@
 """What a reader should know before trusting the tables."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -125,6 +126,13 @@ def _design(study: Study, pairs: pd.DataFrame, sequential: SequentialState | Non
         "Runs were added until the comparisons were decided. The verdicts hold their level, but "
         "the estimates and intervals are descriptive: stopping early tends to overstate a gap."
     )
+    used = sequential.runs_needed
+    beyond = [a for (a, _), cell in study.cells.items() if len(cell.labels) > used.get(a, math.inf)]
+    if beyond:
+        yield (
+            f"There are more runs of {listed(sorted(set(beyond)))} than the design asked for. "
+            "They count in the estimates, but not in its decisions."
+        )
     if not sequential.finished:
         yield "The sequential design is not finished; its open comparisons show as undecided."
     if settings.test != "welch":

@@ -154,9 +154,12 @@ def _stopping(row: Comparison, settings: StatisticsSettings, state: SequentialSt
 def _caveats(row: Comparison, a: Sample, b: Sample, settings: StatisticsSettings) -> list[str]:
     sentences = []
     if row.constant:
+        fact = "Neither agent's runs vary"
+        if len(a.tasks) == 1 and not row.difference:
+            fact = f"Every run of both scored {number(a.mean)}"
         sentences.append(
-            "Neither agent's runs vary, so there is no interval; another outcome could still "
-            f"occur in up to {unseen_rate(row.n, settings.alpha):.0%} of runs."
+            f"{fact}, so there is no interval; another outcome could still occur in up to "
+            f"{unseen_rate(row.n, settings.alpha):.0%} of runs."
         )
     if row.equivalent:
         sentences.append(
