@@ -77,6 +77,7 @@ def step_size(n: float, horizon: int) -> float:
 class OptimisticLearner(CompiledLearner):
     """A finite-horizon learner that explores by adding a bonus to what it has seen."""
 
+    plans_by_stage = True
     _n_stages: int
 
     def __init__(self, env: Any, **kwargs: Any) -> None:

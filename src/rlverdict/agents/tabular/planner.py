@@ -43,6 +43,7 @@ class Planner(GreedyAgent):
     """Solves the model that `_outcomes` gives, once, and plays no episodes."""
 
     Settings = PlannerSettings
+    plans_by_stage = True
 
     @property
     def Q(self) -> NDArray[np.float64]:
