@@ -30,7 +30,7 @@ PEER_INSTALLS = (
     ["--no-deps", "rlberry==0.7.3", "rlberry-scool==0.7.3", "adastop"],
     [
         *("--no-warn-conflicts", "gymnasium==0.29.1", "numpy<2", "dill", "docopt", "matplotlib"),
-        *("multimethod==1.10", "pandas", "pyyaml", "scipy", "tqdm", "joblib", "seaborn"),
+        *("multimethod==1.10", "pandas", "pyyaml", "scipy", "tqdm", "joblib", "seaborn", "imageio"),
     ],
 )
 

@@ -12,10 +12,12 @@ from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, sigutils, types
+from numba.core import caching, sigutils
 from numba.core.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "forceinline": True}
 
 
 def compiled(function: Function) -> Function:
@@ -24,7 +26,7 @@ def compiled(function: Function) -> Function:
     That allows reference counting to be switched off, which otherwise costs more than a
     tabular update does. Indices are not checked.
     """
-    dispatcher = numba.njit(_nrt=False, error_model="numpy", forceinline=True)(function)
+    dispatcher: Any = numba.njit(**_OPTIONS)(function)
     # Numba tries the package's folder, then the user's cache; it raises if neither is writable.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _DigestCache(function, dispatcher)
@@ -39,7 +41,8 @@ class _DigestCache(caching.FunctionCache):
 
     def _index_key(self, sig: Any, codegen: Any) -> str:
         arguments, _ = sigutils.normalize_signature(sig)
-        machine = (numba.__version__, codegen.magic_tuple(), numba.config.BOUNDSCHECK)
+        checks_bounds = cast(Any, numba.config).BOUNDSCHECK
+        machine = (numba.__version__, codegen.magic_tuple(), checks_bounds)
         parts = [machine, *map(_layout, arguments), *_ingredients(self._dispatcher, set())]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
@@ -67,7 +70,7 @@ class _FilePerKey:
 
 def _layout(argument: Any) -> Any:
     """A type with its field names, which Numba's name for a named tuple leaves out."""
-    if isinstance(argument, types.BaseNamedTuple):
+    if hasattr(argument, "instance_class") and hasattr(argument, "fields"):
         return (
             argument.instance_class.__module__,
             str(argument),

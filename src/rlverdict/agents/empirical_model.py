@@ -1,6 +1,6 @@
 """A sparse model of the transitions seen, and backward induction on it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -215,7 +215,7 @@ def plan(model: EmpiricalModel, backup: Backup, values: Floats, actions: Indices
         for node in range(n_nodes):
             best, best_action = -np.inf, 0
             for action in range(model.n_actions):
-                pair = np.uint64(node * model.n_actions + action)
+                pair: Any = np.uint64(node * model.n_actions + action)
                 q = pair_value(model, backup, layer, pair, h, model.future[pair], prior)
                 if q > best:
                     best, best_action = q, action

@@ -1,9 +1,9 @@
 """The base of agents whose final policy is a few arrays, worked out when it is asked for."""
 
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, Space
 from numpy.typing import NDArray
 
 from rlverdict.agents.base import Agent, Arrays
@@ -16,7 +16,7 @@ class GreedyAgent(Agent):
     Inside, states and actions count from 0 whatever the spaces' `start`.
     """
 
-    observation_spaces: Any = (Discrete,)
+    observation_spaces: ClassVar[tuple[type[Space], ...]] = (Discrete,)
     action_spaces = (Discrete,)
 
     def __init__(self, env: Any, **kwargs: Any) -> None:

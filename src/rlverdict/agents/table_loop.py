@@ -185,8 +185,7 @@ def _move_to(env: TrainingEnv, position: Position) -> None:
     cast(Any, env.unwrapped).state = position.state
     for layer in layers(env.env):
         if isinstance(layer, gym.wrappers.TimeLimit):
-            layer._elapsed_steps = position.h
-    if position.is_playing:
-        env.observation, env.h, env.episode_return = position[1:]
-    else:
-        env.observation, env.h, env.episode_return = None, 0, 0.0
+            cast(Any, layer)._elapsed_steps = position.h
+    between_episodes: Any = (None, 0, 0.0)
+    episode = position[1:] if position.is_playing else between_episodes
+    env.observation, env.h, env.episode_return = episode

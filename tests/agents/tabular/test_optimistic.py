@@ -132,6 +132,7 @@ def test_real_time_values_never_rise(by_stage):
         seen.append(agent.V.copy())
     assert np.diff(seen, axis=0).max() <= 0
     assert seen[-1][0, 0] < seen[0][0, 0] == 10
+    assert agent.name == "UCBVI-RTDP"
 
 
 @pytest.mark.parametrize("seed", range(3))

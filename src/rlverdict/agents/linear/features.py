@@ -55,7 +55,7 @@ def build_feature_map(constructor: Any, env: gym.Env, kwargs: Mapping[str, Any])
         problem = f"feature_map_fn(env, **feature_map_kwargs) cannot be called: {error}."
         raise SettingError(("feature_map_kwargs",), problem) from None
     features = constructor(env, **kwargs)
-    shape = getattr(features, "shape", None)
+    shape = getattr(features, "shape", ())
     if np.shape(shape) != (1,) or features.shape[0] < 1 or not hasattr(features, "map"):
         raise SettingError(
             ("feature_map_fn",),

@@ -12,10 +12,10 @@ Floats = NDArray[np.float64]
 
 
 class FeatureRows(NamedTuple):
-    """Sparse vectors: row i has `value[k]` at `index[k]` for k from `start[i]` to `start[i+1]`."""
+    """Sparse vectors: row i has `value[k]` at `column[k]` for k from `start[i]` to `start[i+1]`."""
 
     start: NDArray[np.uint64]  # unsigned, which spares Numba a test for a negative index
-    index: NDArray[np.uint32]
+    column: NDArray[np.uint32]
     value: Floats
 
     def with_rows(self, first: int, dense: Floats) -> "FeatureRows":
@@ -24,10 +24,10 @@ class FeatureRows(NamedTuple):
         begin = int(self.start[first])
         last, end = first + len(dense), begin + len(rows)
         start = at_least(self.start, last + 1)
-        index, value = at_least(self.index, end), at_least(self.value, end)
+        column, value = at_least(self.column, end), at_least(self.value, end)
         start[first + 1 : last + 1] = begin + np.bincount(rows, minlength=len(dense)).cumsum()
-        index[begin:end], value[begin:end] = columns, dense[rows, columns]
-        return FeatureRows(start, index, value)
+        column[begin:end], value[begin:end] = columns, dense[rows, columns]
+        return FeatureRows(start, column, value)
 
 
 def no_rows() -> FeatureRows:
@@ -58,14 +58,14 @@ def inverse_gram(d: int, ridge: float) -> InverseGram:
 def dot(rows: FeatureRows, row: int, vector: Floats) -> float:
     total = 0.0
     for k in range(rows.start[row], rows.start[row + 1]):
-        total += rows.value[k] * vector[rows.index[k]]
+        total += rows.value[k] * vector[rows.column[k]]
     return total
 
 
 @compiled
 def add_row(rows: FeatureRows, row: int, factor: float, total: Floats) -> None:
     for k in range(rows.start[row], rows.start[row + 1]):
-        total[rows.index[k]] += factor * rows.value[k]
+        total[rows.column[k]] += factor * rows.value[k]
 
 
 @compiled
@@ -87,7 +87,7 @@ def uncertainty(gram: InverseGram, rows: FeatureRows, row: int) -> float:
     """φᵀΛ⁻¹φ."""
     total = 0.0
     for k in range(rows.start[row], rows.start[row + 1]):
-        total += rows.value[k] * dot(rows, row, gram.matrix[rows.index[k]])
+        total += rows.value[k] * dot(rows, row, gram.matrix[rows.column[k]])
     return total
 
 
@@ -99,7 +99,7 @@ def add_sample(gram: InverseGram, rows: FeatureRows, row: int) -> float:
     clear(v)
     low, high = len(v), 0
     for k in range(rows.start[row], rows.start[row + 1]):
-        i = rows.index[k]
+        i = rows.column[k]
         add_column(gram, i, rows.value[k], v)
         low, high = min(low, gram.low[i]), max(high, gram.high[i])
     shrinkage, part = 1 / (1 + dot(rows, row, v)), v[low:high]

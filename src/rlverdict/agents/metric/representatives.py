@@ -48,10 +48,10 @@ class RepresentativeSettings(CountBonusSettings):
 
 
 class Cover(NamedTuple):
-    """The first `count[0]` of `points` are the representatives."""
+    """The first `n_points[0]` of `points` are the representatives."""
 
     points: Floats  # [capacity, d]
-    count: NDArray[np.int64]
+    n_points: NDArray[np.int64]
     scaling: Floats
     p: float
     min_dist: float
@@ -102,34 +102,34 @@ def nearest(points: Floats, x: Floats, scaling: Floats, p: float) -> tuple[int, 
 @compiled
 def represent(cover: Cover, x: Floats) -> int:
     """The representative of `x`, which becomes one if it is far from all and there is room."""
-    count = cover.count[0]
+    count = cover.n_points[0]
     index, gap = nearest(cover.points[:count], x, cover.scaling, cover.p)
     if gap <= cover.min_dist or count == cover.max_count:
         return index
     for j in range(len(x)):
         cover.points[count, j] = x[j]
-    cover.count[0] += 1
+    cover.n_points[0] += 1
     return count
 
 
 @compiled
 def is_full(memory: CoverMemory) -> bool:
     """A step can add two representatives, and a link from each one that there is then."""
-    most = min(memory.cover.count[0] + 2, memory.cover.max_count)
+    most = min(memory.cover.n_points[0] + 2, memory.cover.max_count)
     return most > len(memory.cover.points) or lacks_room(memory.model, 0, most)
 
 
 @compiled
 def act(memory: CoverMemory, x: Floats, h: int, draw: float) -> int:
     cover = memory.cover
-    index, _ = nearest(cover.points[: cover.count[0]], x, cover.scaling, cover.p)
+    index, _ = nearest(cover.points[: cover.n_points[0]], x, cover.scaling, cover.p)
     return memory.actions[h, index]
 
 
 @compiled
 def end_episode(memory: CoverMemory) -> float:
     plan(memory.model, memory.backup, memory.values, memory.actions)
-    return float(memory.cover.count[0])
+    return float(memory.cover.n_points[0])
 
 
 class RepresentativeLearner(BoxLearner):
@@ -170,7 +170,7 @@ class RepresentativeLearner(BoxLearner):
         bounds = self._bounds(reward_free)
         cover = Cover(
             points=np.zeros((size, len(self._low))),
-            count=np.zeros(1, np.int64),
+            n_points=np.zeros(1, np.int64),
             scaling=self._scaling,
             p=settings.lp_metric,
             min_dist=settings.min_dist,
@@ -198,7 +198,7 @@ class RepresentativeLearner(BoxLearner):
     def _grown_memory(self) -> CoverMemory:
         memory = self._memory
         cover, size = memory.cover, len(memory.cover.points)
-        if cover.count[0] + 2 > size:
+        if cover.n_points[0] + 2 > size:
             size = max(size, min(2 * size, cover.max_count))
         return memory._replace(
             cover=cover._replace(points=extended(cover.points, size)),
@@ -211,6 +211,6 @@ class RepresentativeLearner(BoxLearner):
         memory = self._memory
         floor = self._bounds(getattr(self.settings, "reward_free", False)).floor
         actions, values = planned(memory.model, memory.backup.without_bonus(floor), self._n_stages)
-        count = memory.cover.count[0]
+        count = memory.cover.n_points[0]
         policy = self._table_policy(actions[:, :count], values[0, :count])
         return {**policy, "representatives": memory.cover.points[:count].copy()}

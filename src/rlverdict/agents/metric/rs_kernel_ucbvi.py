@@ -53,7 +53,7 @@ def _learn(
     beta, span = memory.backup.prior_weight, memory.backup.untried_bonus[0]
     origin = cover.points[represent(cover, x)]
     following = represent(cover, y)
-    for state in range(cover.count[0]):
+    for state in range(cover.n_points[0]):
         gap = distance(cover.points[state], origin, cover.scaling, cover.p)
         weight = kernel_weight(rule.kernel, gap / rule.bandwidth)
         if weight > 0:
