@@ -24,3 +24,13 @@ def refdata():
     if not folder.is_dir():
         pytest.skip("no reference data here; set RLVERDICT_REFDATA to its folder")
     return folder
+
+
+@pytest.fixture
+def project(request, tmp_path, monkeypatch):
+    """Drawing is most of a small run's time, so it is left out unless a test is marked `drawn`."""
+    from tests.project import Project
+
+    if request.node.get_closest_marker("drawn") is None:
+        monkeypatch.setattr("rlverdict.report.plan_charts", lambda result, analysis: [])
+    return Project(tmp_path)

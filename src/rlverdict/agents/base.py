@@ -1,8 +1,8 @@
 """The class that every agent extends, and the loop that they share."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -34,6 +34,13 @@ class Trial(Protocol):
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
 
 
+class ScalarWriter(NamedTuple):
+    log: Callable[[str, float], None]
+
+    def add_scalar(self, tag: str, scalar_value: float, global_step: int | None = None) -> None:
+        self.log(tag, scalar_value)
+
+
 class UnsupportedEnvironment(UserError):
     """The agent cannot work on this environment."""
 
@@ -49,6 +56,8 @@ class Agent:
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     observation_spaces: ClassVar[tuple[type[gym.Space], ...]] = (gym.Space,)
     action_spaces: ClassVar[tuple[type[gym.Space], ...]] = (gym.Space,)
+    plans_by_stage: ClassVar[bool] = False
+    """Whether `policy` has no answer for a step at or past `horizon`."""
     default_budget: ClassVar[Budget] = Budget(episodes=1000)
 
     def __init__(
@@ -74,8 +83,8 @@ class Agent:
         self.history = History()
         self.envs: list[TrainingEnv] = []
         self._horizon: int | None = self.settings.horizon
-        self._env_factory = env_factory or making.env_factory(env)
-        self.env = self._train_on(env if env_factory else self._env_factory())
+        self.env_factory = env_factory or making.env_factory(env)
+        self.env = self._train_on(env if env_factory else self.env_factory())
         self._require("observation", self.env.observation_space, self.observation_spaces)
         self._require("action", self.env.action_space, self.action_spaces)
 
@@ -149,9 +158,18 @@ class Agent:
         for env in self.envs:
             env.horizon = horizon
 
+    def change_budget(self, budget: Budget) -> None:
+        """For the engine, when a run that never read its budget goes on under a larger one."""
+        self._budget = budget
+
+    @property
+    def writer(self) -> ScalarWriter:
+        """`log` in the manner of TensorBoard's and rlberry's writers."""
+        return ScalarWriter(self.log)
+
     def add_env(self) -> TrainingEnv:
         """One more copy of the environment, with its own seed, that shares the history."""
-        return self._train_on(self._env_factory())
+        return self._train_on(self.env_factory())
 
     def log(self, name: str, value: float) -> None:
         """Record a scalar at the current step. A `…loss` that is not finite ends the run."""
@@ -174,12 +192,12 @@ class Agent:
         for env in self.envs:
             env.close()
 
-    def _train_on(self, env: gym.Env) -> TrainingEnv:
-        self.envs.append(TrainingEnv(env, self.history, self._next_env_seed(), self._horizon))
-        return self.envs[-1]
-
-    def _next_env_seed(self) -> int:
+    def next_env_seed(self) -> int:
         return int(self._env_seeds.spawn(1)[0].generate_state(1)[0] >> 1)
+
+    def _train_on(self, env: gym.Env) -> TrainingEnv:
+        self.envs.append(TrainingEnv(env, self.history, self.next_env_seed(), self._horizon))
+        return self.envs[-1]
 
     def _require(self, kind: str, space: gym.Space, allowed: tuple[type[gym.Space], ...]) -> None:
         if not isinstance(space, allowed):

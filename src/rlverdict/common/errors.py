@@ -47,8 +47,16 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return ""
 
 
+def unknown_key(key: str, known: Iterable[str]) -> SettingError:
+    if str(key).isdigit():
+        hint = "Inside {…} a comma starts a new key: write 0.99 and 50_000, not 0,99 and 50,000."
+    else:
+        hint = did_you_mean(str(key), known) or "Remove it."
+    return SettingError((key,), f"unknown key. {hint}")
+
+
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(
         f"{purpose} needs the '{extra}' extra. "
-        f"In the project's folder, run: python -m pip install -e \".[{extra}]\""
+        f'In the project\'s folder, run: python -m pip install -e ".[{extra}]"'
     )

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from rlverdict.common.errors import Key, SettingError, did_you_mean
+from rlverdict.common.errors import Key, SettingError, unknown_key
 from rlverdict.common.numbers import unquote_numbers
 
 
@@ -49,17 +49,23 @@ class FrozenModel(BaseModel):
         for spelling, value in values.items():
             key = cls.other_spellings.get(spelling, spelling)
             if key not in cls.model_fields:
-                hint = did_you_mean(str(key), [*cls.model_fields, *cls.other_spellings])
-                raise SettingError((spelling,), f"unknown key. {hint}".strip())
+                raise unknown_key(spelling, [*cls.model_fields, *cls.other_spellings])
             if key in known:
                 raise SettingError((spelling,), f"'{key}' is given under two names; keep one.")
-            known[key] = value
+            # A heading with nothing under it, such as `init_kwargs:`, means the default.
+            is_bare_heading = value is None and _is_collection(cls.model_fields[key].default)
+            if not is_bare_heading:
+                known[key] = value
         return known
 
     @field_validator("*", mode="wrap")
     @classmethod
     def _as_people_type(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         return validate_tolerantly(value, validate)
+
+
+def _is_collection(default: Any) -> bool:
+    return isinstance(default, BaseModel) or default in ({}, (), "")
 
 
 def validate_tolerantly(value: Any, validate: Any) -> Any:

@@ -3,8 +3,11 @@
 import hashlib
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection
 
 _PLAIN = re.compile(r"[a-z0-9]+(?:[_-][a-z0-9]+)*")
+_SAFE_FOLDER = re.compile(r"\w[\w .+()-]{0,59}")
 _LOOKS_HASHED = re.compile(r".*-[0-9a-f]{8}")
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 _LONGEST_SLUG = 40
@@ -20,10 +23,26 @@ def slug(name: str) -> str:
     is_plain = _PLAIN.fullmatch(name) and len(name) <= _LONGEST_SLUG
     if is_plain and not _LOOKS_HASHED.fullmatch(name) and not _RESERVED_ON_WINDOWS.fullmatch(name):
         return name
-    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
-    readable = "_".join(re.findall(r"[a-z0-9]+", letters))[:_LONGEST_SLUG].strip("_")
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
-    return f"{readable or 'x'}-{digest}"
+    return f"{_readable(name)}-{digest}"
+
+
+def labels(names: Collection[str]) -> dict[str, str]:
+    """Slugs for names that are known together, with a hash only where two would clash."""
+    uses = Counter(map(_readable, names))
+    return {name: _readable(name) if uses[_readable(name)] == 1 else slug(name) for name in names}
+
+
+def folder_name(name: str) -> str:
+    """`name` itself where every file system allows it, so that users find their folder."""
+    is_safe = _SAFE_FOLDER.fullmatch(name) and not name.endswith((".", " "))
+    is_taken = _LOOKS_HASHED.fullmatch(name) or _RESERVED_ON_WINDOWS.fullmatch(name.lower())
+    return name if is_safe and not is_taken else slug(name)
+
+
+def _readable(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    return "_".join(re.findall(r"[a-z0-9]+", letters))[:_LONGEST_SLUG].strip("_") or "x"
 
 
 def spreadsheet_text(text: str) -> str:

@@ -13,7 +13,7 @@ Step = tuple[Any, float, bool, bool, dict[str, Any]]
 class Environment(gym.Env):
     """A Gymnasium environment that is also a generative model with bounded rewards."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 8}
     reward_range: tuple[float, float]
 
     def __init__(self, render_mode: str | None) -> None:

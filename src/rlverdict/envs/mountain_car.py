@@ -21,7 +21,7 @@ class MountainCar(PlaneEnvironment):
     Unlike Gymnasium's, other steps pay 0 and there is no time limit.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
 
     @checked
     def __init__(

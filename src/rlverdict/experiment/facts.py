@@ -91,6 +91,8 @@ class TrialFacts(Record):
 
 class TuningFacts(Record):
     agent: str
+    study: str = ""
+    """The study's journal, relative to the store."""
     sampler: str
     pruner: str
     n_fit: int

@@ -1,0 +1,122 @@
+# `output_dir` and `folder`, the experiment's name, follow --params.
+# A dataset of one agent on one environment is named like fitted_cartpole_v1__ppo.
+
+_csv: &csv
+  type: pandas.CSVDataset
+  load_args:
+    # An agent may be called NA or 1, and a score must come back to its last digit.
+    dtype: {agent: str, agent_a: str, agent_b: str, env: str}
+    keep_default_na: false
+    na_values: [""]
+    float_precision: round_trip
+
+_text: &text
+  type: text.TextDataset
+  fs_args:
+    open_args_load: {mode: r, encoding: utf-8}
+    open_args_save: {mode: w, encoding: utf-8}
+
+_memory: &memory
+  type: MemoryDataset
+  copy_mode: assign
+
+experiment:
+  type: json.JSONDataset
+  filepath: "${globals:output_dir}/05_model_input/${globals:folder}/experiment.json"
+  metadata: {kedro-viz: {layer: experiment}}
+
+"tuned_{agent}":
+  type: json.JSONDataset
+  filepath: "${globals:output_dir}/05_model_input/${globals:folder}/tuned/{agent}.json"
+  metadata: {kedro-viz: {layer: model_input}}
+
+plan:
+  type: json.JSONDataset
+  filepath: "${globals:output_dir}/05_model_input/${globals:folder}/plan.json"
+  metadata: {kedro-viz: {layer: model_input}}
+
+rehearsals:
+  <<: *memory
+  metadata: {kedro-viz: {layer: model_input}}
+
+"fitted_{cell}":
+  type: rlverdict.datasets.FittedAgentsDataset
+  filepath: "${globals:output_dir}/06_models/fitted/${globals:folder}/{cell}.json"
+  metadata: {kedro-viz: {layer: models}}
+
+"scores_{cell}":
+  <<: *csv
+  filepath: "${globals:output_dir}/07_model_output/${globals:folder}/{cell}.csv"
+  metadata: {kedro-viz: {layer: model_output, preview_args: {nrows: 20}}}
+
+result:
+  <<: *memory
+  metadata: {kedro-viz: {layer: results}}
+
+scores:
+  <<: *csv
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/scores.csv"
+  metadata: {kedro-viz: {layer: results, preview_args: {nrows: 30}}}
+
+episodes:
+  type: pandas.ParquetDataset
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/episodes.parquet"
+  metadata: {kedro-viz: {layer: results, preview_args: {nrows: 20}}}
+
+evaluations:
+  type: pandas.ParquetDataset
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/evaluations.parquet"
+  metadata: {kedro-viz: {layer: results, preview_args: {nrows: 20}}}
+
+scalars:
+  type: pandas.ParquetDataset
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/scalars.parquet"
+  metadata: {kedro-viz: {layer: results, preview_args: {nrows: 20}}}
+
+analysis:
+  <<: *memory
+  metadata: {kedro-viz: {layer: statistics}}
+
+summary:
+  <<: *csv
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/summary.csv"
+  metadata: {kedro-viz: {layer: statistics, preview_args: {nrows: 30}}}
+
+pairs:
+  <<: *csv
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/pairs.csv"
+  metadata: {kedro-viz: {layer: statistics, preview_args: {nrows: 30}}}
+
+charts:
+  <<: *memory
+  metadata: {kedro-viz: {layer: reporting}}
+
+figures:
+  type: rlverdict.datasets.FiguresDataset
+  path: "${globals:output_dir}/08_reporting/${globals:folder}/figures"
+  metadata: {kedro-viz: {layer: reporting}}
+
+videos:
+  type: rlverdict.datasets.VideosDataset
+  path: "${globals:output_dir}/08_reporting/${globals:folder}/videos"
+  metadata: {kedro-viz: {layer: reporting}}
+
+report:
+  <<: *text
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/report.html"
+  metadata: {kedro-viz: {layer: reporting}}
+
+latex_table:
+  <<: *text
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/table.tex"
+  metadata: {kedro-viz: {layer: reporting}}
+
+markdown_table:
+  <<: *text
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/table.md"
+  metadata: {kedro-viz: {layer: reporting}}
+
+result_record:
+  type: json.JSONDataset
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/result.json"
+  metadata: {kedro-viz: {layer: reporting}}

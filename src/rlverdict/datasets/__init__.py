@@ -1,0 +1,7 @@
+"""Catalog datasets of our own."""
+
+from rlverdict.datasets.figures import FiguresDataset
+from rlverdict.datasets.fitted_agents import FittedAgentsDataset
+from rlverdict.datasets.videos import VideosDataset
+
+__all__ = ["FiguresDataset", "FittedAgentsDataset", "VideosDataset"]

@@ -1,0 +1,53 @@
+"""A folder of figures."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from kedro.io import AbstractDataset
+from kedro_datasets._typing import ImagePreview
+from PIL import Image
+
+from rlverdict.common.files import write_whole
+
+_PREVIEW_WIDTH, _MOST_PREVIEWED = 900, 6
+
+
+class FiguresDataset(AbstractDataset[dict[str, Any], dict[str, Path]]):
+    """Saves matplotlib figures by name, each as PDF and PNG, and loads the paths of the PNGs."""
+
+    def __init__(self, path: str, metadata: dict[str, Any] | None = None) -> None:
+        self._path = Path(path)
+        self.metadata = metadata
+
+    def save(self, data: dict[str, Any]) -> None:
+        for name, figure in data.items():
+            for kind in ("pdf", "png"):
+                buffer = io.BytesIO()
+                figure.savefig(buffer, format=kind)
+                write_whole(self._path / f"{name}.{kind}", buffer.getvalue())
+
+    def load(self) -> dict[str, Path]:
+        in_drawing_order = sorted(self._path.glob("*.png"), key=lambda p: p.stat().st_mtime_ns)
+        return {path.stem: path for path in in_drawing_order}
+
+    def preview(self) -> ImagePreview:
+        """The first few, one below the other."""
+        images = [Image.open(path).copy() for path in self.load().values()][:_MOST_PREVIEWED]
+        for image in images:
+            image.thumbnail((_PREVIEW_WIDTH, 3 * _PREVIEW_WIDTH))
+        sheet = Image.new("RGB", (_PREVIEW_WIDTH, sum(image.height for image in images)), "white")
+        top = 0
+        for image in images:
+            sheet.paste(image, (0, top))
+            top += image.height
+        buffer = io.BytesIO()
+        sheet.save(buffer, "PNG")
+        return ImagePreview(base64.b64encode(buffer.getvalue()).decode())
+
+    def _exists(self) -> bool:
+        return bool(self.load())
+
+    def _describe(self) -> dict[str, Any]:
+        return {"path": self._path}

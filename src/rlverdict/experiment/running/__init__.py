@@ -1,0 +1,1 @@
+"""What happens inside one run, on whichever worker has it."""

@@ -1,0 +1,192 @@
+"""Training one run, from wherever the store left it.
+
+The agent trains in short slices. Everything else happens between them, so none of it can
+change what is learnt.
+"""
+
+import time
+from bisect import bisect_right
+from contextlib import ExitStack, closing
+from typing import Any
+
+from rlverdict.agents.base import Agent
+from rlverdict.agents.budget import Limit
+from rlverdict.collectors.callback_runner import CallbackRunner
+from rlverdict.collectors.callbacks import CallbackRecord
+from rlverdict.collectors.dispatcher import Dispatcher
+from rlverdict.experiment.running import building, rollouts
+from rlverdict.experiment.running.curves import thinned_curves
+from rlverdict.experiment.running.messages import Channel, Progress, Stopped
+from rlverdict.experiment.running.observers import build_callbacks, build_collectors
+from rlverdict.experiment.running.randomness import (
+    borrowed_globals,
+    global_state,
+    seed_globals,
+    set_global_state,
+)
+from rlverdict.experiment.running.run_folder import RunFolder
+from rlverdict.experiment.store.checkpoints import TrainingState
+from rlverdict.experiment.store.policies import freeze, thaw
+
+_SLICE_SECONDS = 0.2
+_CURVE_SECONDS = 2.0
+
+
+class OutOfTime(Exception):
+    """A run has used up its time limit."""
+
+
+class Training:
+    """Use as a context, which closes the environments and the collectors whatever happens."""
+
+    def __init__(self, folder: RunFolder, channel: Channel) -> None:
+        self.folder, self.channel = folder, channel
+        self.run, self.cell = folder.run, folder.run.cell
+        state = folder.resume()
+        if state is None:
+            seed_globals(self.run.seed)
+            agent = building.build_agent(self.cell.recipe, self.run.seed, self.cell.budget)
+            state = TrainingState(agent, CallbackRunner(), global_state())
+        set_global_state(state.global_generators)
+        self.agent, self.callbacks = state.agent, state.callbacks
+        self.history = self.agent.history
+        self.record = CallbackRecord(self.agent, self._evaluate_copy, self.history.episodes)
+        self.record.wants_stop = folder.trace.stopped_early
+        if self.cell.budget is not None:
+            self.agent.change_budget(self.cell.budget)
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "Training":
+        with ExitStack() as cleanup, borrowed_globals():
+            cleanup.callback(self.agent.close)
+            collectors = build_collectors(self.cell.collectors, self.folder.path, self.agent)
+            self.collectors = Dispatcher(collectors, self.history)
+            cleanup.callback(self.collectors.end_training)
+            self.collectors.pre_training()
+            self.callbacks.adopt(build_callbacks(self.cell.callbacks), self.record)
+            self._cleanup = cleanup.pop_all()
+        self._started = time.monotonic() - self.folder.trace.seconds
+        self._last_checkpoint = self._last_curves = self._last_progress = time.monotonic()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.close()
+
+    def finish(self) -> dict[str, Any]:
+        """Train as far as the run asks, store its final policy, and return the fit statistics."""
+        self.channel.send(Progress(0.0, self.history.steps))
+        arguments = building.fit_arguments(self.agent, self.cell.recipe)
+        if building.can_pause(type(self.agent)):
+            self._train_in_slices(arguments)
+            statistics = self.agent.fit_statistics()
+        else:
+            statistics = self._train_in_one_call(arguments)
+        trace = self.folder.trace
+        self.folder.store_policy(self.agent, trace.spent if trace.stopped_early else self.run.until)
+        self.callbacks.end(self.record)
+        return statistics
+
+    def _train_in_slices(self, arguments: dict[str, Any]) -> None:
+        budget, history = self.cell.budget, self.history
+        assert budget is not None
+        end, points = budget.limit(self.run.until), self.run.points
+        every_steps = self.cell.checkpoint.every_steps
+        slice_steps = 256
+        while not (history.reached(end) or self.record.wants_stop):
+            before, spent, began = history.steps, history.spent(budget), time.monotonic()
+            limit = end.or_sooner(Limit(steps=before + slice_steps))
+            if (next_point := bisect_right(points, spent)) < len(points):
+                limit = limit.or_sooner(budget.limit(points[next_point]))
+            if every_steps:
+                limit = limit.or_sooner(Limit(steps=(before // every_steps + 1) * every_steps))
+            if self.callbacks.callbacks:
+                limit = limit.or_sooner(Limit(episodes=history.episodes + 1))
+                with borrowed_globals():
+                    self.callbacks.begin_episode(self.record)
+            self.agent.advance(limit, **arguments)
+            if history.steps == before:
+                raise RuntimeError("advance() took no step in self.env, so it would never finish.")
+            rate = (history.steps - before) / max(time.monotonic() - began, 1e-6)
+            slice_steps = max(1, min(8 * slice_steps, int(rate * _SLICE_SECONDS)))
+            self._tell_observers()
+            for point in points[next_point : bisect_right(points, history.spent(budget))]:
+                self.folder.store_policy(self.agent, point)
+            if every_steps and history.steps // every_steps > before // every_steps:
+                self.record.wants_checkpoint = True
+            if not history.reached(end):
+                self._between_slices()
+        self._checkpoint()
+
+    def _train_in_one_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        budget, until, spent = self.cell.budget, self.run.until, self.folder.trace.spent
+        is_whole = budget is None or (spent == 0 and until == budget.amount)
+        if budget and not is_whole and building.overrides(type(self.agent), "partial_fit"):
+            fraction = (until - spent) / budget.amount
+            reported = self.agent.partial_fit(fraction, **arguments) if fraction else None
+        else:
+            reported = self.agent.fit(**arguments) if spent == 0 else None
+        self._tell_observers()
+        self.folder.note(can_pause=False, spent=until)
+        self._note_progress()
+        if budget and until < budget.amount:
+            self._checkpoint()
+        return reported if isinstance(reported, dict) else self.agent.fit_statistics()
+
+    def _tell_observers(self) -> None:
+        if self.callbacks.callbacks or self.collectors.collectors:
+            with borrowed_globals():
+                self.callbacks.end_episodes(self.record)
+                self.collectors.relay()
+
+    def _between_slices(self) -> None:
+        now, limit = time.monotonic(), self.cell.time_limit
+        every_seconds = self.cell.checkpoint.every_seconds
+        is_late = limit is not None and now - self._started > limit
+        is_stopping = self.channel.stop_requested()
+        is_due = every_seconds is not None and now - self._last_checkpoint >= every_seconds
+        if is_late or is_stopping or is_due or self.record.wants_checkpoint:
+            self._checkpoint()
+        if is_stopping:
+            raise Stopped
+        if is_late:
+            raise OutOfTime(f"not finished after {limit:g} s; raise time_limit to let it go on")
+        if now - self._last_progress >= _SLICE_SECONDS / 2:
+            self._send_progress(now)
+
+    def _send_progress(self, now: float) -> None:
+        budget, history, curves = self.cell.budget, self.history, None
+        assert budget is not None
+        if now - self._last_curves >= _CURVE_SECONDS:
+            self._last_curves = now
+            series = history.end_steps, history.returns, history.scalars
+            curves = thinned_curves(budget, *series, is_finished=False)
+        self._last_progress = now
+        self.channel.send(Progress(history.spent(budget) / self.run.until, history.steps, curves))
+
+    def _note_progress(self) -> None:
+        budget = self.cell.budget
+        if budget and self.folder.trace.can_pause:
+            self.folder.note(spent=self.history.spent(budget))
+        self.folder.note(
+            steps=self.history.steps,
+            seconds=time.monotonic() - self._started,
+            depends_on_budget=self.agent.has_read_budget,
+            stopped_early=self.record.wants_stop and self.folder.trace.can_pause,
+        )
+
+    def _checkpoint(self) -> None:
+        self.collectors.flush()
+        self._note_progress()
+        asked = [getattr(c, "max_ckpt_nums", 0) for c in self.callbacks.callbacks.values()]
+        state = TrainingState(self.agent, self.callbacks, global_state())
+        self.folder.checkpoint(state, keep=max([self.cell.checkpoint.keep, *asked]))
+        self._last_checkpoint, self.record.wants_checkpoint = time.monotonic(), False
+
+    def _evaluate_copy(self, n_sim: int, horizon: int | None = None) -> float:
+        recipe, run = self.cell.recipe, self.run
+        with borrowed_globals(), closing(recipe.env.make()) as env:
+            copy: Agent = thaw(freeze(self.agent), recipe, run.seed, self.cell.budget, env)
+            seed = rollouts.seed_rollouts(copy, run.stream("callback", self.record.episode))
+            steps = rollouts.horizon_of(copy, env, horizon or self.cell.evaluation.horizon)
+            played = rollouts.episodes(rollouts.policy_of(copy, {}), env, steps, seed, n_sim)
+            return sum(total for total, _ in played) / n_sim

@@ -1,0 +1,167 @@
+"""The one function that launchers run: fit a run unless it is stored, then score it."""
+
+import sys
+import traceback
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from rlverdict.agents.base import Agent
+from rlverdict.agents.history import Diverged, History
+from rlverdict.common.errors import UserError
+from rlverdict.common.files import locked, write_whole
+from rlverdict.envs.making import time_limit
+from rlverdict.envs.tables import optimal_return, read_table
+from rlverdict.experiment.facts import Failure
+from rlverdict.experiment.provenance import versions
+from rlverdict.experiment.running import building
+from rlverdict.experiment.running.evaluate import evaluate
+from rlverdict.experiment.running.fit import OutOfTime, Training
+from rlverdict.experiment.running.messages import Channel, Progress, Stopped
+from rlverdict.experiment.running.randomness import borrowed_globals
+from rlverdict.experiment.running.run_folder import RunFolder
+from rlverdict.experiment.runs import Identity, Run
+from rlverdict.experiment.store import run_tables
+from rlverdict.experiment.store.fingerprint import holds_live_objects, to_json
+from rlverdict.experiment.store.records import FAILURE, MANIFEST, Manifest, Scores, write_record
+from rlverdict.experiment.store.run_store import RunStore, StoredRun
+from rlverdict.experiment.user_code import refuse_edited_code, search_beside
+
+RECIPE_PICKLE = "recipe.pkl"
+
+_optimal_returns: dict[tuple[str, int], float | None] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    evaluate: bool = True
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return str(self.run.folder), self.run.evaluation_key if self.evaluate else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stored: StoredRun | None = None
+    scores: Scores | None = None
+    failure: Failure | None = None
+    trained: bool = False
+
+
+def perform(job: Job, channel: Channel, store: RunStore) -> Outcome:
+    """Never raises for a fault in the run: that is a result."""
+    run = job.run
+
+    def heartbeat() -> None:
+        if channel.stop_requested():
+            raise Stopped
+        channel.send(None)
+
+    stored, trained, history = None, False, [History()]
+    try:
+        with locked(store.lock_path(run), while_waiting=heartbeat):
+            _import_code(run)
+            with borrowed_globals(), warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("default", UserWarning)
+                # Another command may have finished it while this one waited.
+                stored = store.find(run)
+                if stored is None:
+                    trained = True
+                    stored = _fit(RunFolder(run, store), channel, caught, history)
+                scores = stored.scores(run) if job.evaluate else None
+                if job.evaluate and scores is None:
+                    channel.send(Progress(1.0, stored.manifest.steps))
+                    scores = evaluate(run, stored, heartbeat)
+                    write_record(stored.scores_path(run), scores)
+        return Outcome(stored, scores, trained=trained)
+    except (Exception, SystemExit) as error:
+        steps = stored.manifest.steps if stored else history[-1].steps
+        failure = _failure(error, run, steps, stage="in evaluation, " if stored else "")
+        if stored is None:
+            record_failure(store.path(run), failure, history[-1])
+        return Outcome(stored, failure=failure, trained=trained)
+
+
+def record_failure(folder: Path, failure: Failure, history: History | None = None) -> None:
+    with suppress(OSError):  # the disk may be the cause; the outcome still names the failure
+        if history is not None:
+            run_tables.write_history(folder, history)
+        write_record(folder / FAILURE, failure)
+
+
+def _import_code(run: Run) -> None:
+    search_beside(run.cell.folders)
+    identities: list[Identity] = [run.cell.identity, run.cell.evaluation_identity]
+    for identity in identities:
+        refuse_edited_code(identity.dotted_names, identity.modules)
+    building.agent_class_of(run.cell.recipe)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # more threads would change the sums, and fight other workers
+
+
+def _fit(
+    folder: RunFolder, channel: Channel, caught: list[warnings.WarningMessage], seen: list[History]
+) -> StoredRun:
+    run, recipe = folder.run, folder.run.cell.recipe
+    training = Training(folder, channel)
+    agent = training.agent
+    seen.append(agent.history)
+    with training:
+        statistics = training.finish()
+        best_return = _optimal_return(run, agent)
+    checksums = folder.trace.checksums | run_tables.write_history(folder.path, agent.history)
+    checksums |= run_tables.write_statistics(folder.path, statistics, agent.history)
+    recipe_json = to_json(recipe)
+    if holds_live_objects(recipe_json):
+        checksums[RECIPE_PICKLE] = write_whole(
+            folder.path / RECIPE_PICKLE, cloudpickle.dumps(recipe)
+        )
+    said = [str(w.message) for w in caught if w.category is UserWarning]
+    folder.note(checksums=checksums, warnings=list(dict.fromkeys([*folder.trace.warnings, *said])))
+    fields: dict[str, Any] = dict(folder.trace)
+    manifest = Manifest(
+        **fields,
+        agent=run.cell.agent,
+        env=run.cell.env,
+        run=run.index,
+        purpose=run.purpose,
+        seed=run.seed,
+        until=run.until,
+        episodes=agent.history.episodes,
+        recipe=recipe_json,
+        settings=to_json(building.settings_in_force(agent, recipe)),
+        uses_pickle=any(name.endswith(".pkl") for name in checksums),
+        optimal_return=best_return,
+        versions=versions(),
+    )
+    write_record(folder.path / MANIFEST, manifest)
+    return StoredRun(folder.path, manifest)
+
+
+def _optimal_return(run: Run, agent: Agent) -> float | None:
+    env = agent.envs[0].env
+    horizon = min(filter(None, (agent.horizon, time_limit(env))), default=None)
+    if horizon is None:
+        return None
+    key = run.cell.identity.key, horizon
+    if key not in _optimal_returns:
+        table = read_table(env)
+        _optimal_returns[key] = None if table is None else optimal_return(table, horizon)
+    return _optimal_returns[key]
+
+
+def _failure(error: BaseException, run: Run, steps: int, stage: str) -> Failure:
+    speaks_for_itself = isinstance(error, Diverged | OutOfTime | UserError)
+    return Failure(
+        status="diverged" if isinstance(error, Diverged) else "failed",
+        message=stage + (str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"),
+        seed=run.seed,
+        step=steps,
+        traceback="".join(traceback.format_exception(error)),
+    )

@@ -1,0 +1,92 @@
+"""The folder of a run in training: picking up what it holds, and adding to it."""
+
+import os
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any
+
+from rlverdict.agents.base import Agent
+from rlverdict.common.files import write_whole
+from rlverdict.experiment.running.observers import METRICS
+from rlverdict.experiment.runs import Run
+from rlverdict.experiment.store.checkpoints import Checkpoint, TrainingState, save_checkpoint
+from rlverdict.experiment.store.policies import freeze
+from rlverdict.experiment.store.records import FAILURE, MANIFEST, StoredPolicy, Trace
+from rlverdict.experiment.store.run_store import RunStore, budget_json, damaged
+
+
+class RunFolder:
+    def __init__(self, run: Run, store: RunStore) -> None:
+        self.run, self.store = run, store
+        self.path = store.path(run)
+        self.trace = Trace(budget=budget_json(run), outputs=sorted(run.cell.outputs))
+
+    def note(self, **facts: Any) -> None:
+        self.trace = self.trace.model_copy(update=facts)
+
+    def resume(self) -> TrainingState | None:
+        """The state in the furthest checkpoint that is sound, with the folder as it then was."""
+        for name in (MANIFEST, FAILURE):
+            (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.path / "evaluations", ignore_errors=True)
+        for unfinished in self.path.glob("**/.*.tmp"):
+            unfinished.unlink()
+        for checkpoint in self.store.starting_points(self.run):
+            if damaged(checkpoint.run_folder, checkpoint.header.trace):
+                continue
+            if state := checkpoint.load(self.run.cell.recipe):
+                self._go_back_to(checkpoint)
+                return state
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.path.mkdir(parents=True, exist_ok=True)
+        return None
+
+    def store_policy(self, agent: Agent, spent: int) -> None:
+        policy = freeze(agent)
+        file = f"policies/{spent}{policy.suffix}"
+        checksums = {**self.trace.checksums, file: write_whole(self.path / file, policy.data)}
+        stored = StoredPolicy(spent=spent, step=agent.history.steps, file=file)
+        others = [other for other in self.trace.policies if other.spent != spent]
+        self.note(policies=[*others, stored], checksums=checksums)
+
+    def checkpoint(self, state: TrainingState, keep: int) -> None:
+        """A checkpoint that cannot be written is no reason to stop training."""
+        collected = {
+            path.relative_to(self.path).as_posix(): path.stat().st_size
+            for path in self._collected_files()
+        }
+        try:
+            save_checkpoint(self.path, state, self.trace, collected, keep)
+        except Exception as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            warnings.warn(f"No checkpoint could be saved: {cause}.", stacklevel=1)
+
+    def _go_back_to(self, checkpoint: Checkpoint) -> None:
+        header, source = checkpoint.header, checkpoint.run_folder
+        trace = header.trace
+        points = set(self.run.points)
+        policies = [policy for policy in trace.policies if policy.spent in points]
+        checksums = {policy.file: trace.checksums[policy.file] for policy in policies}
+        if source != self.path:
+            for name in (*checksums, *header.collected):
+                if (source / name).exists():
+                    write_whole(self.path / name, (source / name).read_bytes())
+        for path in self._collected_files():
+            size = header.collected.get(path.relative_to(self.path).as_posix())
+            if size is None:
+                path.unlink()
+            elif path.stat().st_size > size:
+                os.truncate(path, size)
+        trains_on = trace.spent < self.run.until and not trace.stopped_early
+        self.trace = trace.model_copy(
+            update={"budget": self.trace.budget, "outputs": self.trace.outputs}
+        )
+        self.note(
+            policies=policies,
+            checksums=checksums,
+            exact=trace.exact and (header.holds_environment or not trains_on),
+        )
+
+    def _collected_files(self) -> list[Path]:
+        return [path for path in (self.path / METRICS).rglob("*") if path.is_file()]

@@ -1,0 +1,159 @@
+"""A run is one agent, one environment and one seed. These specs say all that a worker needs."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from rlverdict.agents.budget import Budget
+from rlverdict.common.model import FrozenModel
+from rlverdict.common.names import slug
+from rlverdict.experiment.spec.environment import Component, EnvSpec
+from rlverdict.experiment.spec.models import CheckpointSpec
+from rlverdict.experiment.store.code_digest import module_digests
+from rlverdict.experiment.store.fingerprint import Fingerprint, digest
+from rlverdict.experiment.user_code import forget_edited_modules
+
+FINAL = "final"
+"""The purpose of the runs that reach a result; tuning draws from streams of other names."""
+
+_FEWEST_CURVE_POINTS = 8
+
+
+def derive_seed(*parts: str | int) -> int:
+    """A 32-bit seed, which every library accepts, that depends on nothing but `parts`."""
+    return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:4], "big")
+
+
+class Recipe(FrozenModel):
+    """How to build an agent. With the seed, the budget and the source, it fixes what is learnt."""
+
+    agent_class: Any
+    env: EnvSpec
+    init_kwargs: dict[str, Any] = {}
+    fit_kwargs: dict[str, Any] = {}
+    stopping_callbacks: tuple[Component, ...] = ()
+
+
+class Evaluation(FrozenModel):
+    """How a stored policy is scored. Changing it retrains nothing."""
+
+    env: EnvSpec
+    horizon: int | None = None
+    n_sim: int
+    n_sim_curve: int = 1
+    policy_kwargs: dict[str, Any] = {}
+    exact: bool = True
+    """Compute the expected return where that is possible, instead of sampling episodes."""
+    pass_stage: bool = True
+    at: int | None = None
+    """Score the policy stored at this point of the budget instead of the final one."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A hash of some settings and of the source that they name."""
+
+    key: str
+    dotted_names: frozenset[str]
+    modules: dict[str, str]
+
+    @classmethod
+    def of(cls, *settings: Any) -> "Identity":
+        fingerprint = Fingerprint()
+        reduced = fingerprint.of(settings)
+        modules = module_digests(fingerprint.dotted_names)
+        forget_edited_modules(modules)
+        return cls(digest(reduced, modules), frozenset(fingerprint.dotted_names), modules)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One agent on one environment: everything that its runs have in common."""
+
+    agent: str
+    env: str
+    seed: int
+    recipe: Recipe
+    budget: Budget | None
+    evaluation: Evaluation
+    declared_as: str
+    """The entry of `agents:` that it comes from, which differs from `agent` in a sweep."""
+    sweep_values: dict[str, Any] = field(default_factory=dict)
+    eval_every: int | None = None
+    collectors: tuple[Component, ...] = ()
+    callbacks: tuple[Component, ...] = ()
+    checkpoint: CheckpointSpec = field(default_factory=CheckpointSpec)
+    time_limit: float | None = None
+    retries: int = 0
+    folders: tuple[Path, ...] = ()
+    env_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Where the `train` and `eval` environments were written, for error messages."""
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity.of(self.recipe, self.recipe.env.entry_point())
+
+    @cached_property
+    def evaluation_identity(self) -> Identity:
+        return Identity.of(self.evaluation, self.evaluation.env.entry_point())
+
+    @cached_property
+    def outputs(self) -> frozenset[str]:
+        """What a stored run must have written, beyond its results, to stand in for this one."""
+        scoring = [callback for callback in self.callbacks if callback.constructor == "evaluate"]
+        return frozenset(digest(Fingerprint().of(item)) for item in (*self.collectors, *scoring))
+
+    def run(self, index: int, purpose: str = FINAL, until: int | None = None) -> "Run":
+        whole = self.budget.amount if self.budget else 0
+        return Run(self, index, purpose, whole if until is None else min(until, whole))
+
+
+@dataclass(frozen=True)
+class Run:
+    cell: Cell
+    index: int
+    purpose: str
+    until: int
+    """How much of the budget to spend."""
+
+    def stream(self, use: str, *more: int) -> int:
+        cell = self.cell
+        return derive_seed(cell.seed, self.purpose, use, cell.agent, cell.env, self.index, *more)
+
+    @property
+    def seed(self) -> int:
+        return self.stream("training")
+
+    @cached_property
+    def points(self) -> tuple[int, ...]:
+        """Where policies are stored before the end. The default grid of a budget holds that of
+        every larger one, so a finished run can go on."""
+        budget, every = self.cell.budget, self.cell.eval_every
+        if budget is None or every == 0:
+            return ()
+        every = every or 2 ** max((budget.amount // _FEWEST_CURVE_POINTS).bit_length() - 1, 0)
+        return tuple(range(every, self.until, every))
+
+    @cached_property
+    def lineage(self) -> PurePosixPath:
+        """The folder of all runs that learn the same as this one, however far they go."""
+        cell = self.cell
+        key = digest(cell.identity.key, self.seed)
+        group = "runs" if self.purpose == FINAL else "trials"
+        return PurePosixPath(group, slug(cell.agent), slug(cell.env), f"{self.index}-{key}")
+
+    @cached_property
+    def folder(self) -> PurePosixPath:
+        budget = self.cell.budget
+        variant = digest(str(budget), self.points, sorted(self.cell.outputs))[:6]
+        return self.lineage / f"{self.until}-{budget.unit if budget else 'steps'}-{variant}"
+
+    @cached_property
+    def evaluation_key(self) -> str:
+        return digest(self.cell.evaluation_identity.key, self.points)
+
+    def __str__(self) -> str:
+        return f"{self.cell.agent} on {self.cell.env}, run {self.index}"

@@ -1,0 +1,1 @@
+"""The experiment file: reading it, and the frozen models that it becomes."""

@@ -1,0 +1,149 @@
+"""An environment as an experiment names it."""
+
+import copy
+from typing import Any, Self
+
+import gymnasium as gym
+from pydantic import Field, field_validator, model_validator
+
+from rlverdict.common.arguments import checked_arguments, match_arguments, parameters_of
+from rlverdict.common.dotted import import_dotted
+from rlverdict.common.errors import SettingError, UserError, under_key
+from rlverdict.common.model import FrozenModel
+from rlverdict.envs.making import gym_make, registered_spec
+from rlverdict.experiment.spec.rlberry_names import our_name
+
+_OPTIONS_OF_MAKE = ("max_episode_steps", "disable_env_checker", "render_mode")
+
+
+def short_name(constructor: Any) -> str:
+    if isinstance(constructor, str):
+        return constructor.rpartition(".")[2]
+    return getattr(constructor, "__name__", type(constructor).__name__)
+
+
+class Component(FrozenModel):
+    """A wrapper, collector or callback: `name`, `{name: params}` or `{constructor, params}`."""
+
+    constructor: Any
+    """A dotted name, or the short name of a built-in."""
+    params: dict[str, Any] = {}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_short_forms(cls, value: Any, validate: Any) -> Self:
+        if isinstance(value, str) or callable(value):
+            value = {"constructor": value}
+        elif isinstance(value, tuple) and len(value) == 2:
+            value = {"constructor": value[0], "params": value[1]}
+        elif isinstance(value, dict) and len(value) == 1 and "constructor" not in value:
+            [(constructor, params)] = value.items()
+            value = {"constructor": constructor, "params": params}
+        return validate(value)
+
+
+class EnvSpec(FrozenModel):
+    id: str | None = None
+    """A Gymnasium id."""
+    constructor: Any = None
+    """Instead of an id, the dotted name of a class or function that makes the environment."""
+    params: dict[str, Any] = {}
+    wrappers: tuple[Component, ...] = ()
+    """Applied in order, innermost first."""
+    name: str | None = Field(None, min_length=1)
+    """Its name in tables; by default the id or the constructor's name."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_short_forms(cls, value: Any, validate: Any) -> Self:
+        if isinstance(value, str):
+            value = {"id": value}
+        elif isinstance(value, gym.Env):
+            name = value.spec.id if value.spec else type(value.unwrapped).__name__
+            value = {"constructor": copy.deepcopy, "params": {"x": value}, "name": name}
+        elif isinstance(value, tuple) and len(value) == 2:
+            value = {"constructor": value[0], "params": value[1]}
+        elif callable(value):
+            value = {"constructor": value}
+        spec = validate(value)
+        if (spec.id is None) == (spec.constructor is None):
+            raise ValueError("give either `id` or `constructor`.")
+        return spec
+
+    @field_validator("id")
+    @classmethod
+    def _as_registered(cls, env_id: str | None) -> str | None:
+        # An id behind a module is checked when it is made, once that module can be found.
+        return env_id if env_id is None or ":" in env_id else registered_spec(env_id.strip()).id
+
+    @field_validator("constructor")
+    @classmethod
+    def _ours_for_rlberry(cls, constructor: Any) -> Any:
+        return our_name(constructor)
+
+    @property
+    def label(self) -> str:
+        if self.constructor in (gym_make, "rlverdict.envs.gym_make") and "id" in self.params:
+            return self.name or str(self.params["id"])
+        return self.name or (self.id or short_name(self.constructor)).rpartition(":")[2]
+
+    def describe(self) -> str:
+        if self.constructor is copy.deepcopy:
+            return self.label
+        params = ", ".join(f"{name}={value!r}" for name, value in self.params.items())
+        text = (self.id or short_name(self.constructor)) + (f"({params})" if params else "")
+        return " in ".join([text, *(short_name(wrapper.constructor) for wrapper in self.wrappers)])
+
+    def entry_point(self) -> Any:
+        with under_key("id" if self.id else "constructor"):
+            return registered_spec(self.id).entry_point if self.id else self.constructor
+
+    def make(self, **more_params: Any) -> gym.Env:
+        env = self._make_bare({**self.params, **more_params})
+        for index, wrapper in enumerate(self.wrappers):
+            with under_key("wrappers", index):
+                wrap = import_dotted(our_name(wrapper.constructor))
+                env = wrap(env, **checked_arguments(wrap, wrapper.params, skip=1))
+        return env
+
+    def _make_bare(self, params: dict[str, Any]) -> gym.Env:
+        entry_point = self.entry_point()
+        with under_key("id" if self.id else "constructor"):
+            constructor = import_dotted(entry_point)
+        with under_key("params"):
+            if self.id is None:
+                env = constructor(**checked_arguments(constructor, params))
+            else:
+                parameters, takes_any = parameters_of(constructor)
+                given = {**registered_spec(self.id).kwargs, **params}
+                also = [*_OPTIONS_OF_MAKE, *(given if takes_any else ())]
+                env = gym_make(self.id, **match_arguments(parameters, given, also))
+        if not isinstance(env, gym.Env):
+            raise UserError(f"{self.label} made a {type(env).__name__}, not a gymnasium.Env.")
+        return env
+
+
+class Normalisation(FrozenModel):
+    """Scores become (score − low) / (high − low). Declare them; never take them from the runs."""
+
+    low: float
+    high: float
+
+    @model_validator(mode="after")
+    def _is_increasing(self) -> Self:
+        if self.high <= self.low:
+            raise SettingError(("high",), f"must be above low ({self.low:g}).")
+        return self
+
+
+class TaskSpec(EnvSpec):
+    """An environment to train on, with what belongs to it in a suite."""
+
+    other_spellings = {"normalize": "normalise"}
+
+    normalise: Normalisation | None = None
+    eval_env: EnvSpec | None = None
+    eval_horizon: int | None = Field(None, ge=1)
+
+    def environment(self) -> EnvSpec:
+        return EnvSpec.model_construct(**{key: getattr(self, key) for key in EnvSpec.model_fields})

@@ -1,0 +1,75 @@
+"""The `tuning:` block and an agent's `search:` space."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from rlverdict.common.errors import SettingError
+from rlverdict.common.model import FrozenModel
+from rlverdict.experiment.spec.environment import EnvSpec
+
+
+class Range(FrozenModel):
+    """Numbers from `low` to `high`; whole ones if both ends are, unless the agent takes a float."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+    step: int | float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _can_be_sampled(self) -> Self:
+        if self.high < self.low:
+            raise SettingError(("high",), f"must be at least low ({self.low}).")
+        if self.log and self.low <= 0:
+            raise SettingError(("low",), "must be above 0 when log is true.")
+        if self.log and self.step is not None:
+            raise SettingError(("step",), "cannot be combined with log; remove one.")
+        return self
+
+
+def _range_or_choices(value: Any) -> Any:
+    if isinstance(value, dict | Range):
+        return Range.parse(value)
+    if isinstance(value, list | tuple) and value:
+        return list(value)
+    raise ValueError("give a list of choices, or a range such as {low: 1e-5, high: 1, log: true}.")
+
+
+Dimension = Annotated[Any, BeforeValidator(_range_or_choices)]
+
+
+class TuningSpec(FrozenModel):
+    n_trials: int = Field(20, ge=1)
+    """Configurations tried for each agent."""
+    timeout: float | None = Field(None, gt=0)
+    """No batch starts once an agent's trials have trained for this many seconds in all."""
+    n_fit: int = Field(2, ge=1)
+    """Seeds for each trial."""
+    n_sim: int = Field(10, ge=1)
+    """Evaluation episodes for each of those seeds."""
+    sampler_method: Literal["tpe", "random", "grid", "cmaes"] = "tpe"
+    sampler_kwargs: dict[str, Any] = {}
+    pruner_method: Literal["halving", "median", "hyperband", "none"] = "halving"
+    pruner_kwargs: dict[str, Any] = {}
+    partial_fit_fraction: float = Field(0.25, gt=0, le=1)
+    """The share of the budget between a trial's intermediate scores."""
+    batch_size: int = Field(4, ge=1)
+    """Trials in flight for each agent. It changes the search, which `n_jobs` never does."""
+    n_finalists: int = Field(3, ge=1)
+    """How many of the best trials are rerun before one is chosen."""
+    n_confirm: int = Field(3, ge=0)
+    """Further seeds for each finalist; with 0 the best trial is taken as it is."""
+    evaluation_function: Any = None
+    """A score of your own: the dotted name of `f(agents, env, **kwargs)`. Higher is better."""
+    evaluation_function_kwargs: dict[str, Any] = {}
+    eval_env: EnvSpec | None = None
+    """Where trials are scored; by default the training environment, so that a held-out
+    `eval_env` stays unseen."""
+    eval_horizon: int | None = Field(None, ge=1)
+
+    @field_validator("sampler_method", "pruner_method", mode="before")
+    @classmethod
+    def _other_names(cls, name: Any) -> Any:
+        others = {"optuna_default": "tpe", "cma-es": "cmaes", "cma_es": "cmaes"}
+        return others.get(str(name).lower(), str(name).lower())

@@ -1,0 +1,1 @@
+"""Runs on disk: what identifies one, and the files that it keeps."""

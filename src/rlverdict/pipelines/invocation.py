@@ -1,0 +1,165 @@
+"""One Kedro command: its engine, its lock on the result, its tracker and its last words."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache, cached_property
+
+from rlverdict.common.errors import UserError
+from rlverdict.common.files import locked
+from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.launchers.signals import interrupt, on_interrupt
+from rlverdict.experiment.result import Result
+from rlverdict.experiment.result_folder import REPORT
+from rlverdict.experiment.running.job import Job
+from rlverdict.experiment.runs import Cell, Run
+from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.experiment.tabulate import Finished
+from rlverdict.pipelines.request import Request
+from rlverdict.stats.analysis import Analysis
+from rlverdict.tracking.tracker import LOCAL_UI, Tracker
+from rlverdict.workflow.comparison import Comparison
+from rlverdict.workflow.progress import ProgressBar, plain_console
+
+Group = tuple[str, str]
+"""An entry of `agents:` and an environment: what one fit node stands for."""
+
+_MOST_SUMMARY_METRICS = 200
+
+
+class RunsFailed(UserError):
+    """The command did all that it could, but some runs have no score."""
+
+
+class Invocation:
+    """Nodes ask this object for their runs instead of trusting their inputs, so a selection of
+    nodes can never mix in files from other settings."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.console = plain_console()
+        self.tracker: Tracker | None = None
+        self.reported: tuple[Result, Analysis] | None = None
+        self._groups: dict[Group, bool] = {}
+        self._fitted: list[Finished] = []
+        self._pipeline = ""
+
+    @property
+    def experiment(self) -> Experiment:
+        if not isinstance(self.request.subject, Experiment):
+            raise UserError("`source` belongs to the analyse pipeline: add --pipeline=analyse.")
+        return self.request.subject
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        return Comparison(self.experiment, self._engine, self._at_chosen_point)
+
+    @contextmanager
+    def running(self, pipeline: str) -> Iterator[None]:
+        """Around the whole run of `pipeline`. However it ends, workers and MLflow runs do too."""
+        self._pipeline, status = pipeline, "FAILED"
+        try:
+            with on_interrupt(interrupt), ExitStack() as self._cleanup:
+                self._bar = ProgressBar(self.console)
+                self._cleanup.callback(self._bar.close)
+                self._engine = Engine(self.request.options, [self._bar], pipeline != "evaluate")
+                if isinstance(self.request.subject, Experiment):
+                    self._cleanup.enter_context(self.request.subject.naming_the_line())
+                with self._engine:
+                    yield
+                n_failed = self._conclude()
+                status = "FAILED" if n_failed else "FINISHED"
+        except KeyboardInterrupt:
+            status = "KILLED"
+            raise
+        finally:
+            self._close_tracker(status)
+        if n_failed:
+            raise RunsFailed(f"{n_failed} run{'s' * (n_failed > 1)} failed. A rerun retries them.")
+
+    def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
+        """Called once Kedro has chosen the nodes."""
+        self._groups = dict.fromkeys(fits, False) | dict.fromkeys(evaluations, True)
+        request = self.request
+        if self._pipeline == "check":
+            return
+        if request.source is None:
+            self.comparison.check()
+        if request.rescoring.gif:
+            from rlverdict.workflow.videos import check_can_draw
+
+            for cell in self.comparison.untuned_cells:
+                check_can_draw(cell.evaluation.env)
+        waiting = cache(lambda: self._bar.remarked("Waiting for another command on this result."))
+        self._cleanup.enter_context(locked(request.result_folder.lock_path, waiting))
+        request.result_folder.facts()  # refuses a newer format before any work is done
+        if request.options.tracking:
+            self.tracker = Tracker(
+                request.options.output_dir,
+                request.subject.name,
+                self._pipeline,
+                to_json(request.subject),
+                rescoring=self._pipeline == "evaluate",
+            )
+            self._engine.watchers.append(self.tracker)
+
+    def finish(self, group: Group) -> Finished:
+        """The group's runs. Those of all the chosen nodes are queued, to keep workers busy."""
+        finished = self.comparison.finish(self._runs[group], self._groups[group])
+        self._fitted.append(finished)
+        return finished
+
+    @cached_property
+    def _runs(self) -> dict[Group, list[Run]]:
+        runs: dict[Group, list[Run]] = {group: [] for group in self._groups}
+        for run in self.comparison.plan.runs:
+            runs.get((run.cell.declared_as, run.cell.env), []).append(run)
+        self._engine.start([Job(run, self._groups[g]) for g, own in runs.items() for run in own])
+        return runs
+
+    def _at_chosen_point(self, cell: Cell) -> Cell:
+        at = self.request.rescoring.at
+        return replace(cell, evaluation=cell.evaluation.model_copy(update={"at": at}))
+
+    def _conclude(self) -> int:
+        """Print how it went, and return the number of failed runs."""
+        if self.reported is not None:
+            counts = self.reported[0].facts.runs
+            self._publish(*self.reported)
+        else:
+            once_each = {run.folder: (run, o) for group in self._fitted for run, o in group}
+            counts = self._engine.counts(once_each.values())
+        if any(dict(counts).values()):
+            self._say("Runs", ", ".join(f"{n} {kind}" for kind, n in counts if n))
+        if self.reported is not None:
+            self._say("Report", str(self.request.result_folder.path / REPORT))
+        return counts.failed
+
+    def _publish(self, result: Result, analysis: Analysis) -> None:
+        from rlverdict.report import print_summary
+
+        if self.tracker is not None:
+            rows = analysis.summary.dropna(subset="mean").head(_MOST_SUMMARY_METRICS)
+            means = {f"mean/{e}/{a}": m for a, e, m in rows[["agent", "env", "mean"]].to_numpy()}
+            self.tracker.reported(self.request.result_folder.files(), means)
+        print_summary(self.console, result, analysis)
+        self.console.line()
+
+    def _close_tracker(self, status: str) -> None:
+        tracker = self.tracker
+        if tracker is None:
+            return
+        if status == "FAILED" and not self._fitted and self.reported is None:
+            tracker.close("KILLED" if tracker.link is None else status)  # a mistake: do not wait
+            return
+        with self.console.status("Logging to MLflow"):
+            tracker.close(status)
+        if tracker.error is None and tracker.link:
+            hint = "  (serve it with: make mlflow)" * tracker.link.startswith(LOCAL_UI)
+            self._say("MLflow", tracker.link + hint)
+        elif status != "KILLED":
+            self._say("MLflow", f"not up to date ({tracker.error}). The next run fills it in.")
+
+    def _say(self, label: str, text: str) -> None:
+        self.console.print(f"{label + ':':<8}{text}", soft_wrap=True)

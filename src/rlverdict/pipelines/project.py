@@ -1,0 +1,135 @@
+"""The Kedro classes that make the graph and the catalog follow `--params`.
+
+A hook would do for `kedro run`, but kedro-viz drops hooks and would draw the default experiment.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import click
+from kedro.config import OmegaConfigLoader
+from kedro.framework.context import KedroContext
+from kedro.framework.project import pipelines, settings
+from kedro.framework.session import KedroSession
+from kedro.io import DatasetError
+from kedro.runner import SequentialRunner
+from kedro.utils import find_kedro_project
+
+from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.pipelines.graph import Graph
+from rlverdict.pipelines.invocation import Invocation
+from rlverdict.pipelines.request import Request, Rescoring, read_request
+
+_INTERRUPTED = 130
+_current: "Graph | None" = None
+
+
+class ExperimentConfigLoader(OmegaConfigLoader):
+    """Gives the catalog two globals: `output_dir`, and the experiment's `folder` name."""
+
+    project_path = Path()
+
+    @cached_property
+    def request(self) -> Request:
+        envs = dict.fromkeys((self.env or self.default_run_env, self.base_env))
+        folders = [Path(self.conf_source, env, "experiments") for env in envs]
+        return read_request(self["parameters"], folders, self.project_path)
+
+    def __getitem__(self, key: str) -> dict[str, Any]:
+        if key == "catalog":
+            self["globals"] = self._globals | {
+                "output_dir": self.request.options.output_dir.as_posix(),
+                "folder": self.request.result_folder.path.name,
+            }
+            self._globals_oc = None
+        return super().__getitem__(key)
+
+
+class ExperimentContext(KedroContext):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        global _current
+        super().__init__(*args, **kwargs)
+        _current = _graph_of(self.config_loader, self.project_path)
+        pipelines.configure("rlverdict.pipeline_registry")  # or it would keep the previous graph
+
+
+def current_graph() -> Graph:
+    """The latest context's graph, or the default experiment's for commands that build none."""
+    if _current is not None:
+        return _current
+    project = find_kedro_project(Path.cwd()) or Path.cwd()
+    loader = ExperimentConfigLoader(project / settings.CONF_SOURCE, **settings.CONFIG_LOADER_ARGS)
+    return _graph_of(loader, project)
+
+
+def _graph_of(loader: Any, project: Path) -> Graph:
+    loader.project_path = project
+    with _without_traceback():
+        return Graph(Invocation(loader.request))
+
+
+class ExperimentSession(KedroSession):
+    """Wraps the whole run, which hooks cannot: none is called after Ctrl-C."""
+
+    _context: KedroContext | None = None
+
+    def load_context(self) -> KedroContext:
+        self._context = self._context or super().load_context()
+        return self._context
+
+    def run(self, pipeline_name: str | None = None, **options: Any) -> dict[str, Any]:  # type: ignore[override]
+        given = [pipeline_name] if pipeline_name else options.pop("pipeline_names", None)
+        names = given or ["__default__"]
+        self._context = None
+        self.load_context()
+        invocation = current_graph().invocation
+        # Finished runs are always reused, and a file's existence does not show that it is current.
+        options["only_missing_outputs"] = False
+        with _without_traceback():
+            pipeline = _checked(names, invocation.request, options.get("runner"))
+            with invocation.running(pipeline):
+                return super().run(pipeline_names=names, **options)
+
+
+def _checked(names: list[str], request: Request, runner: Any) -> str:
+    """The one pipeline that is asked for."""
+    if len(names) > 1:
+        raise UserError("run one pipeline at a time; each includes the stages before it.")
+    name = names[0].replace("__default__", "analyse" if request.source else "compare")
+    if request.source is not None and name != "analyse":
+        raise UserError("`source` belongs to the analyse pipeline: use --pipeline=analyse.")
+    if name not in pipelines:
+        hint = did_you_mean(name, set(pipelines) - {"__default__"})
+        raise UserError(f"there is no pipeline '{name}'. {hint}")
+    if name == "analyse" and request.source is None:
+        raise UserError("analyse needs a table or a folder of logs: --params source=PATH.")
+    if name not in ("evaluate", "compare") and request.rescoring != Rescoring():
+        raise UserError("`at` and `gif` belong to the evaluate pipeline: use --pipeline=evaluate.")
+    if name == "tune" and not current_graph().invocation.experiment.tunable_agents:
+        raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
+    if runner is not None and not isinstance(runner, SequentialRunner):
+        raise UserError("leave --runner out: runs are spread over cores by --params n_jobs=N.")
+    return name
+
+
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        stop = click.ClickException("interrupted. The same command goes on from here.")
+        stop.exit_code = _INTERRUPTED  # type: ignore[misc]
+        raise stop from None
+    except UserError as error:
+        raise click.ClickException(str(error)) from error
+    except (OSError, DatasetError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if not isinstance(cause, OSError):
+            raise
+        problem = f"{cause.filename or 'output_dir'}: {cause.strerror or cause}."
+        raise click.ClickException(
+            f"{problem} Finished runs are kept; mend it and rerun."
+        ) from error

@@ -1,0 +1,115 @@
+"""What the parameters of one Kedro command ask for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rlverdict.common.errors import SettingError, UserError, did_you_mean, unknown_key
+from rlverdict.common.model import FrozenModel
+from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.result_folder import ResultFolder
+from rlverdict.experiment.source import Source
+from rlverdict.experiment.spec.loading import YAML_SUFFIXES, load_experiment
+from rlverdict.experiment.spec.models import Experiment, Name
+from rlverdict.stats.settings import StatisticsSettings
+
+
+class Rescoring(FrozenModel):
+    """The parameters of the `evaluate` pipeline."""
+
+    at: int | None = Field(None, ge=1)
+    """Score the policy or checkpoint stored after this many steps or episodes."""
+    gif: bool = False
+    """Save an episode of each agent under `videos/`."""
+
+
+class Outside(FrozenModel):
+    """The parameters of the `analyse` pipeline, beside those of its source."""
+
+    name: Name
+    description: str = ""
+    statistics: StatisticsSettings = StatisticsSettings()
+
+
+@dataclass(frozen=True)
+class Request:
+    options: RunOptions
+    subject: Experiment | Outside
+    source: Source | None = None
+    rescoring: Rescoring = Rescoring()  # noqa: RUF009  (frozen)
+
+    @property
+    def result_folder(self) -> ResultFolder:
+        return ResultFolder.of(self.options.output_dir, self.subject.name)
+
+
+def read_request(
+    parameters: Mapping[str, Any], experiment_folders: Sequence[Path], project: Path
+) -> Request:
+    rest = {str(key): value for key, value in parameters.items()}
+    try:
+        options = _in_project(RunOptions.parse(_take(rest, RunOptions)), project)
+        named = rest.pop("experiment", None)
+        if "source" in rest:
+            return _outside_request(rest, options)
+        rescoring = Rescoring.parse(_take(rest, Rescoring))
+        _refuse_unknown(rest, Experiment, Rescoring, also=("n_episodes", "source"))
+    except SettingError as error:
+        raise UserError(f"--params: {error}") from None
+    experiment = load_experiment(_experiment_file(str(named), experiment_folders), rest)
+    return Request(options, experiment, rescoring=rescoring)
+
+
+def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request:
+    _refuse_unknown(parameters, Source, Outside)
+    parameters["source"] = str(parameters["source"])
+    source = Source.parse(_take(parameters, Source))
+    stem = Path(source.source.resolve().name.removesuffix(".gz"))
+    name = parameters.pop("name", stem.name if source.source.is_dir() else stem.stem)
+    return Request(options, Outside.parse({"name": str(name), **parameters}), source)
+
+
+def _keys(model: type[FrozenModel]) -> list[str]:
+    return [*model.model_fields, *model.other_spellings]
+
+
+def _take(parameters: dict[str, Any], model: type[FrozenModel]) -> dict[str, Any]:
+    return {key: parameters.pop(key) for key in _keys(model) if key in parameters}
+
+
+def _refuse_unknown(
+    parameters: Mapping[str, Any], *models: type[FrozenModel], also: Sequence[str] = ()
+) -> None:
+    known = [*also, "experiment", *_keys(RunOptions), *(key for m in models for key in _keys(m))]
+    for key in parameters:
+        if key in StatisticsSettings.model_fields and key not in known:
+            raise SettingError((key,), f"unknown key. Did you mean 'statistics.{key}'?")
+        if key not in known:
+            raise unknown_key(key, known)
+
+
+def _in_project(options: RunOptions, project: Path) -> RunOptions:
+    folder = (project / options.output_dir).resolve()
+    if set("{}") & set(str(folder)):
+        raise SettingError(("output_dir",), "Kedro's catalog cannot use a path with { or }.")
+    if blocker := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise SettingError(("output_dir",), f"{blocker} is a file; choose a folder.")
+    return options.model_copy(update={"output_dir": folder})
+
+
+def _experiment_file(name: str, folders: Sequence[Path]) -> Path:
+    """A path, or the name of a file in an `experiments` folder of the configuration."""
+    written = Path(name).expanduser()
+    spellings = [written, *(Path(f"{written}{suffix}") for suffix in YAML_SUFFIXES)]
+    here, shipped = [Path()], list(folders)
+    for folder in [*here, *shipped] if written.suffix in YAML_SUFFIXES else [*shipped, *here]:
+        for spelling in spellings:
+            if (folder / spelling).is_file():
+                return folder / spelling
+    nearby = [written.parent] if written.suffix else folders
+    files = [path for folder in nearby for path in folder.glob("*.y*ml")]
+    hint = did_you_mean(name, [str(path) if written.suffix else path.stem for path in files])
+    raise UserError(f"--params: experiment: there is no experiment '{name}'. {hint}".strip())

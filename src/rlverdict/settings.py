@@ -1,0 +1,24 @@
+"""Kedro's settings."""
+
+import warnings
+
+from rlverdict.hooks import InvocationHooks
+from rlverdict.pipelines.project import ExperimentConfigLoader, ExperimentContext, ExperimentSession
+
+# Neither is anything that a user can act on.
+warnings.filterwarnings("ignore", message="Option '--pipeline' is deprecated")
+warnings.filterwarnings("ignore", message=r"(?s).*register_new_resolver")
+
+HOOKS = (InvocationHooks(),)
+SESSION_CLASS = ExperimentSession
+CONTEXT_CLASS = ExperimentContext
+CONFIG_LOADER_CLASS = ExperimentConfigLoader
+CONFIG_LOADER_ARGS = {
+    "base_env": "base",
+    "default_run_env": "local",
+    "merge_strategy": {"parameters": "soft"},
+    # Kedro's own patterns would also take experiments/catalog_study.yml for a catalog.
+    "config_patterns": {
+        kind: [f"{kind}*", f"{kind}*/**"] for kind in ("catalog", "parameters", "credentials")
+    },
+}

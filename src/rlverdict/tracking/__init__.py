@@ -1,0 +1,1 @@
+"""MLflow as a mirror of the store. The only code that knows MLflow."""

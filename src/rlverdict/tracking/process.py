@@ -1,0 +1,98 @@
+"""The tracking process: messages in on standard input, replies out on standard output."""
+
+import json
+import os
+import queue
+import sys
+import threading
+import time
+from typing import Any, TextIO
+
+_SECONDS_BETWEEN_ATTEMPTS = 30
+_SECONDS_TO_CLOSE_AN_ORPHAN = 5
+
+
+class _Relay:
+    def __init__(self, replies: TextIO) -> None:
+        self.replies = replies
+        self.inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self.mirror: Any = None
+        self.abandoned = False
+        self.backlog: list[dict[str, Any]] = []
+        self.failed_at: float | None = None
+
+    def read(self) -> None:
+        """Whatever is still unlogged after an interrupt or a kill is left to the next run."""
+        message: dict[str, Any] = {}
+        for line in sys.stdin:
+            if line.endswith("\n"):
+                message = json.loads(line)
+                self.abandoned = message.get("status") == "KILLED"
+                self.inbox.put(message)
+        if message.get("kind") != "close":
+            self.abandoned = True
+            self.inbox.put({"kind": "close", "status": "KILLED"})
+        if self.abandoned:
+            if self.mirror is not None:
+                time.sleep(_SECONDS_TO_CLOSE_AN_ORPHAN)
+            os._exit(0)
+
+    def serve(self) -> None:
+        while True:
+            message = self.inbox.get()
+            is_last = message["kind"] == "close"
+            if self.abandoned and not is_last:
+                continue
+            if self.failed_at is None or message["kind"] != "training":
+                self.backlog.append(message)
+            if (
+                self.failed_at is None
+                or time.monotonic() - self.failed_at > _SECONDS_BETWEEN_ATTEMPTS
+            ):
+                self.work_off_backlog()
+            if is_last:
+                return
+
+    def work_off_backlog(self) -> None:
+        from rlverdict.tracking.mirror import Mirror
+
+        try:
+            while self.backlog:
+                content = dict(self.backlog[0])
+                kind = content.pop("kind")
+                if kind == "open":
+                    self.mirror = self.mirror or Mirror(content["output_dir"], content["name"])
+                    self.mirror.open(content["pipeline"], content["params"])
+                else:
+                    getattr(self.mirror, kind)(**content)
+                self.backlog.pop(0)
+                self.reply(link=self.mirror.link, error=None)
+            self.failed_at = None
+        except Exception as error:
+            self.failed_at = time.monotonic()
+            self.reply(error=_in_a_few_words(error))
+
+    def reply(self, **content: Any) -> None:
+        try:
+            print(json.dumps(content), file=self.replies, flush=True)
+        except OSError:
+            self.abandoned = True
+
+
+def _in_a_few_words(error: Exception) -> str:
+    text = str(error)
+    if "API request to" in text:  # the rest repeats the address, which may hold a password
+        return "the server timed out" if "timeout" in text.lower() else "the server did not answer"
+    return f"{type(error).__name__}: {text.partition(chr(10))[0][:200]}"
+
+
+def main() -> None:
+    relay = _Relay(sys.stdout)
+    sys.stdout = sys.stderr  # MLflow prints
+    threading.Thread(target=relay.read, daemon=True).start()
+    relay.serve()
+    os._exit(0)  # the reader may still hold standard input, which would block a normal exit
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Searching for hyperparameters. The only code that knows Optuna."""

@@ -1,0 +1,63 @@
+"""Optuna's samplers and pruners, by the names that an experiment uses."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import optuna
+from optuna import pruners, samplers
+
+from rlverdict.common.arguments import checked_arguments
+from rlverdict.common.errors import UserError, under_key
+from rlverdict.experiment.spec.tuning import TuningSpec
+
+
+def make_sampler(spec: TuningSpec, seed: int) -> samplers.BaseSampler:
+    """The sampler of one trial. A grid's points are queued, so its sampler only fills gaps."""
+    cls, defaults = {
+        "tpe": (samplers.TPESampler, {}),
+        "random": (samplers.RandomSampler, {}),
+        "grid": (samplers.RandomSampler, {}),
+        "cmaes": (
+            samplers.CmaEsSampler,
+            {"warn_independent_sampling": False, "consider_pruned_trials": True},
+        ),
+    }[spec.sampler_method]
+    given = dict(spec.sampler_kwargs)
+    if spec.sampler_method == "grid":
+        given.pop("search_space", None)
+    # One seed for every trial would make them all draw the same values.
+    seed = (seed + int(given.pop("seed", 0) or 0)) % 2**32
+    return _built("sampler_kwargs", cls, {**defaults, "seed": seed}, given)
+
+
+def make_pruner(spec: TuningSpec, n_stages: int) -> pruners.BasePruner:
+    cls, defaults = {
+        "none": (pruners.NopPruner, {}),
+        "median": (pruners.MedianPruner, {}),
+        "halving": (pruners.SuccessiveHalvingPruner, {"min_resource": 1, "reduction_factor": 4}),
+        "hyperband": (pruners.HyperbandPruner, {"max_resource": max(n_stages - 1, 1)}),
+    }[spec.pruner_method]
+    return _built("pruner_kwargs", cls, defaults, spec.pruner_kwargs)
+
+
+def _built(key: str, cls: Any, defaults: Any, given: dict[str, Any]) -> Any:
+    with under_key("tuning", key):
+        arguments = {**defaults, **checked_arguments(cls, given)}
+        try:
+            return cls(**arguments)
+        except (TypeError, ValueError) as error:
+            raise UserError(str(error)) from None
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -1,0 +1,120 @@
+"""One experiment on one engine: tune, plan the runs, fit and evaluate them, gather the result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from rlverdict.common.errors import SettingError, under_key
+from rlverdict.experiment.cells import cells_of
+from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.running.job import Job
+from rlverdict.experiment.runs import Cell, Run
+from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.tabulate import Finished, scores_of
+from rlverdict.workflow.published import Published, read_published
+
+if TYPE_CHECKING:
+    from rlverdict.stats.sequential import SequentialState
+    from rlverdict.tuning.objective import Objective
+    from rlverdict.tuning.tuner import Tuned
+
+
+@dataclass(frozen=True)
+class Plan:
+    runs: list[Run]
+    sequential: "SequentialState | None" = None
+
+
+class Comparison:
+    """Each stage runs the ones before it, once. Asking again costs nothing."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        engine: Engine,
+        adjust: Callable[[Cell], Cell] = lambda cell: cell,
+    ) -> None:
+        self.experiment, self.engine, self._adjust = experiment, engine, adjust
+        self.untuned_cells = list(map(adjust, cells_of(experiment)))
+
+    @cached_property
+    def published(self) -> Published:
+        return read_published(self.experiment, {cell.agent for cell in self.untuned_cells})
+
+    @cached_property
+    def objectives(self) -> "dict[str, Objective]":
+        if not self.experiment.tunable_agents:
+            return {}
+        from rlverdict.tuning.tuner import objectives_of
+
+        return objectives_of(self.experiment, self.untuned_cells)
+
+    def check(self) -> None:
+        """What must be sound before any training. The engine checks each cell before it starts
+        a batch, which is soon enough unless tuning comes first."""
+        experiment, statistics = self.experiment, self.experiment.statistics
+        agents = [*(cell.agent for cell in self.untuned_cells), *self.published.agents]
+        with under_key("statistics"):
+            statistics.check_names(agents, experiment.tasks)
+        if experiment.n_fit == "auto" and len(set(agents)) < 2:
+            raise SettingError(("n_fit",), "auto needs two agents to compare; give a number.")
+        if statistics.score == "curve_average":
+            stoppers = self.untuned_cells[0].recipe.stopping_callbacks
+            if experiment.eval_every == 0 or any(
+                c.constructor == "early_stopping" for c in stoppers
+            ):
+                problem = "needs whole curves: remove eval_every: 0 and early_stopping."
+                raise SettingError(("statistics", "score"), problem)
+        if self.objectives:
+            self.engine.check(c for c in self.untuned_cells if c.agent not in self.objectives)
+
+    @cached_property
+    def tuned(self) -> "dict[str, Tuned]":
+        self.check()
+        if not self.objectives:
+            return {}
+        from rlverdict.tuning.tuner import tune
+
+        return tune(self.experiment, self.objectives, self.engine)
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        if not self.tuned:
+            return self.untuned_cells
+        chosen = {name: tuned.init_kwargs for name, tuned in self.tuned.items()}
+        return list(map(self._adjust, cells_of(self.experiment, chosen)))
+
+    @cached_property
+    def plan(self) -> Plan:
+        """With `n_fit: auto` this trains and evaluates, since scores decide how many runs."""
+        n_fit = self.experiment.n_fit
+        if n_fit != "auto":
+            return Plan([cell.run(index) for cell in self.cells for index in range(n_fit)])
+        from rlverdict.stats.sequential import decide_sequentially
+
+        settings = self.experiment.statistics
+        needed: dict[str, int] = {}
+        while True:
+            counts = [needed.get(cell.agent, settings.batch_size) for cell in self.cells]
+            runs = [
+                c.run(index) for c, n in zip(self.cells, counts, strict=True) for index in range(n)
+            ]
+            state = decide_sequentially(
+                pd.concat([self.scores(runs), self.published.tables.scores]),
+                settings,
+                references=self.experiment.references,
+                fixed=self.published.agents,
+            )
+            if state.finished:
+                return Plan(runs, state)
+            needed = state.runs_needed
+
+    def finish(self, runs: Sequence[Run], evaluate: bool = True) -> Finished:
+        outcomes = self.engine.run([Job(run, evaluate) for run in runs])
+        return list(zip(runs, outcomes, strict=True))
+
+    def scores(self, runs: Sequence[Run]) -> pd.DataFrame:
+        return scores_of(self.finish(runs), self.experiment.statistics.score)

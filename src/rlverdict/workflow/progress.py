@@ -1,0 +1,87 @@
+"""The progress bar."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+
+from rlverdict.experiment.engine import Watcher
+from rlverdict.experiment.running.job import Job, Outcome
+from rlverdict.experiment.running.messages import Progress
+from rlverdict.experiment.runs import FINAL
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def plain_console() -> Console:
+    """A console on which users' text is never markup, and paths are never wrapped."""
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+class ProgressBar(Watcher):
+    """One bar for the jobs in hand; in a log file, a line now and then."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self._bar: bars.Progress | None = None
+        self._fractions: dict[Any, float] = {}
+        self._left: set[Any] = set()
+        self._total = 0
+        self._last_line = time.monotonic()
+
+    def queued(self, jobs: Sequence[Job]) -> None:
+        self.close()
+        self._left, self._fractions, self._total = {job.key for job in jobs}, {}, len(jobs)
+        run = jobs[0].run
+        self._title = "Runs" if run.purpose == FINAL else f"Tuning, from {run.purpose}"
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.fields[now]}", markup=False, style="dim"),
+            console=self.console,
+            transient=run.purpose != FINAL,
+            refresh_per_second=4,
+            disable=not self.console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=len(jobs), now="starting workers")
+        self._bar.start()
+        self._show("starting workers")
+
+    def progressed(self, job: Job, progress: Progress) -> None:
+        self._fractions[job.key] = 0.95 * min(progress.fraction, 1)  # the rest is its evaluation
+        self._show(str(job.run))
+
+    def finished(self, job: Job, outcome: Outcome) -> None:
+        if outcome.failure and job.run.purpose == FINAL:
+            failure = outcome.failure
+            self.remarked(f"{job.run} {failure.status} at step {failure.step:,}: {failure.message}")
+        if job.key in self._left:
+            self._left.remove(job.key)
+            self._fractions.pop(job.key, None)
+            self._show("")
+            if not self._left:
+                self.close()
+
+    def remarked(self, text: str) -> None:
+        self.console.print(text, style="yellow", soft_wrap=True)
+
+    def close(self) -> None:
+        if self._bar is not None and self.console.is_terminal:
+            self._bar.stop()
+        self._bar = None
+
+    def _show(self, now: str) -> None:
+        if self._bar is None:
+            return
+        done = self._total - len(self._left)
+        title = f"{self._title}: {done}/{self._total}"
+        completed = done + sum(self._fractions.values())
+        self._bar.update(self._task, description=title, completed=completed, now=now)
+        is_due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LOG_LINES
+        if is_due and not self.console.is_terminal:
+            self._last_line = time.monotonic()
+            self.console.print(f"{title} done ({completed / self._total:.0%})")

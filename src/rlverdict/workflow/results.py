@@ -1,0 +1,133 @@
+"""Gathering a result, and judging it."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rlverdict.common.errors import under_key
+from rlverdict.experiment.facts import EnvFacts, Facts
+from rlverdict.experiment.provenance import git_commit, versions
+from rlverdict.experiment.recording import facts_of_runs
+from rlverdict.experiment.result import Result, Tables
+from rlverdict.experiment.result_folder import ResultFolder
+from rlverdict.experiment.source import Source
+from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.store.fingerprint import digest, to_json
+from rlverdict.experiment.tabulate import tables_of
+from rlverdict.stats.analysis import Analysis, analyse
+from rlverdict.stats.sequential import SequentialState
+from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.workflow.comparison import Comparison
+from rlverdict.workflow.published import joined, read_source
+
+
+def result_of(comparison: Comparison) -> Result:
+    experiment, engine, published = comparison.experiment, comparison.engine, comparison.published
+    finished = comparison.finish(comparison.plan.runs)
+    tables = joined(
+        [tables_of(finished, engine.store, experiment.statistics.score), published.tables]
+    )
+    recorded = facts_of_runs(finished)
+    at = comparison.cells[0].evaluation.at
+    remarks = (
+        []
+        if at is None
+        else [f"The policies scored are those stored at {at:,}, not the final ones."]
+    )
+    identity = [(str(run.lineage), run.until, run.evaluation_key) for run, _ in finished]
+    facts = Facts(
+        **_stamp(tables, experiment.statistics, experiment.references, identity),
+        name=experiment.name,
+        description=experiment.description,
+        experiment=to_json(experiment),
+        seed=experiment.seed,
+        n_sim=experiment.n_sim,
+        git_commit=git_commit(experiment.folders[0] if experiment.folders else Path.cwd()),
+        runs=engine.counts(finished),
+        agents=recorded["agents"] + published.facts,
+        envs=[_env_facts(experiment, env) for env in experiment.tasks],
+        cells=recorded["cells"],
+        failures=recorded["failures"],
+        tuning=[tuned.facts for tuned in comparison.tuned.values()],
+        notes=[*remarks, *recorded["notes"], *published.notes],
+        run_folders=[
+            o.stored.path.relative_to(engine.store.root).as_posix() if o.stored else str(run.folder)
+            for run, o in finished
+        ],
+    )
+    return Result(tables, facts)
+
+
+def result_from(
+    source: Source, name: str, description: str, settings: StatisticsSettings
+) -> Result:
+    read = read_source(source, settings.score)
+    scores = read.tables.scores
+    with under_key("statistics"):
+        settings.check_names(read.agents, scores["env"].unique().tolist())
+    facts = Facts(
+        **_stamp(read.tables, settings, read.references, read.normalised),
+        name=name,
+        description=description,
+        experiment=to_json({**dict(source), "statistics": settings}),
+        normalised=read.normalised,
+        git_commit=git_commit(Path.cwd()),
+        agents=read.facts,
+        envs=[EnvFacts(name=e, normalise=read.references.get(e)) for e in scores["env"].unique()],
+        notes=read.notes,
+    )
+    return Result(read.tables, facts)
+
+
+def judge(
+    result: Result,
+    settings: StatisticsSettings,
+    sequential: SequentialState | None = None,
+    extended: bool = False,
+) -> Analysis:
+    references = {env.name: env.normalise for env in result.facts.envs if env.normalise}
+    return analyse(
+        result.tables.scores,
+        settings,
+        references=references,
+        normalised=result.facts.normalised,
+        sequential=sequential,
+        extended=extended,
+    )
+
+
+def extends_an_earlier_result(facts: Facts, folder: ResultFolder) -> bool:
+    """Whether these runs were already seen in a smaller comparison, which is peeking."""
+    for earlier in filter(None, (each.facts() for each in folder.history())):
+        mine, theirs = _runs_by_cell(facts), _runs_by_cell(earlier)
+        if sum(theirs[cell] < mine.get(cell, set()) for cell in theirs) >= 2:
+            return True
+    return False
+
+
+def _runs_by_cell(facts: Facts) -> dict[str, set[str]]:
+    cells: dict[str, set[str]] = {}
+    for folder in facts.run_folders:
+        cells.setdefault(folder.rsplit("/", 2)[0], set()).add(folder)
+    return cells
+
+
+def _stamp(tables: Tables, settings: StatisticsSettings, *identity: Any) -> dict[str, Any]:
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "digest": digest(tables.scores.to_csv(index=False), to_json(settings), *identity),
+        "score": settings.score,
+        "versions": versions(),
+    }
+
+
+def _env_facts(experiment: Experiment, name: str) -> EnvFacts:
+    task = experiment.tasks[name]
+    eval_env = task.eval_env or experiment.eval_env
+    trained, scored = task.describe(), eval_env and eval_env.describe()
+    return EnvFacts(
+        name=name,
+        train_env=trained,
+        eval_env=None if scored == trained else scored,
+        normalise=experiment.references.get(name),
+    )
