@@ -1,13 +1,14 @@
 """Observations as rows of numbers, and running normalisation as Stable-Baselines3 does it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-_CLIP = 10.0
+CLIP = 10.0
 _EPSILON = 1e-8
 
 
@@ -28,40 +29,134 @@ class RunningMoments:
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * batch_variance
 
+    @property
+    def deviation(self) -> NDArray[np.float64]:
+        return np.sqrt(self.variance + _EPSILON)
+
     def scaled(self, values: NDArray[Any]) -> NDArray[Any]:
-        return (values / np.sqrt(self.variance + _EPSILON)).clip(-_CLIP, _CLIP)
+        return (values / self.deviation).clip(-CLIP, CLIP)
+
+
+class Part(NamedTuple):
+    """A space that is neither a Dict nor a Tuple, and the keys that lead to it."""
+
+    path: tuple[str | int, ...]
+    space: Any
+
+    def of(self, observation: Any) -> Any:
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+    @property
+    def is_image(self) -> bool:
+        """Bytes from 0 to 255 along two or three axes."""
+        space = self.space
+        if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
+            return False
+        return len(space.shape) in (2, 3) and (space.low == 0).all() and (space.high == 255).all()
+
+    @property
+    def has_channels_last(self) -> bool:
+        """Of an image: the channels are on the shorter of its first and last axes."""
+        shape = self.space.shape
+        return len(shape) == 3 and shape[2] < shape[0]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """(channels, height, width)."""
+        shape = (1, *self.space.shape)[-3:]
+        return (shape[2], shape[0], shape[1]) if self.has_channels_last else shape
 
 
 class ObservationFeatures:
-    """Flattens observations; discrete parts become one-hot and are never normalised."""
+    """Observations as *rows*, which buffers keep, and rows as the tensors that networks take.
 
-    def __init__(self, space: spaces.Space, normalize: bool) -> None:
-        self.space = space
-        self.size = spaces.flatdim(space)
-        self._from_box = _from_box(space)
-        self.moments = RunningMoments((self.size,)) if normalize and self._from_box.any() else None
+    A frame's features are its images' pixels, channels first and divided by 255, then its other
+    numbers. Discrete parts become one-hot, and only numbers from a Box are normalised. With
+    `frame_stack` above 1, an observation is that many frames, oldest first, and so is its row.
 
-    def __call__(self, observations: Sequence[Any], learn: bool = False) -> NDArray[np.float32]:
-        """[observation, feature]. The statistics move only with `learn`."""
-        rows = self._flatten(observations)
+    Without images a row is its features. With them it is bytes, so that a pixel takes only one.
+    """
+
+    def __init__(self, space: spaces.Space, normalize: bool, frame_stack: int = 1) -> None:
+        self.space, self.frame_stack = space, frame_stack
+        parts = list(_parts(space, ()))
+        self.images = [part for part in parts if part.is_image]
+        self.others = [part for part in parts if not part.is_image]
+        self.n_pixels = sum(spaces.flatdim(part.space) for part in self.images)
+        self.n_numbers = spaces.flatdim(space) - self.n_pixels
+        self.size = frame_stack * (self.n_pixels + self.n_numbers)
+        self.from_box = np.repeat(
+            [isinstance(part.space, spaces.Box) for part in self.others],
+            [spaces.flatdim(part.space) for part in self.others],
+        ).astype(bool)
+        is_normalised = normalize and self.from_box.any()
+        self.moments = RunningMoments((self.n_numbers,)) if is_normalised else None
+
+    def __call__(self, observations: Sequence[Any], learn: bool = False) -> NDArray[Any]:
+        """One row for each observation. The statistics move only with `learn`."""
+        if self.frame_stack == 1:
+            return self.normalised(self.packed(observations), learn)
+        frames = self.packed([frame for stack in observations for frame in stack])
+        width = self.frame_stack * frames.shape[1]
+        return self.normalised(frames.reshape(len(observations), width), learn)
+
+    def packed(self, frames: Sequence[Any]) -> NDArray[Any]:
+        """One row for each single frame, not yet normalised."""
+        if not self.images and isinstance(self.space, spaces.Box):
+            return np.array(frames, np.float32).reshape(len(frames), self.n_numbers)
+        columns = [_pixels(part, frames) for part in self.images]
+        for part in self.others:
+            numbers = [spaces.flatten(part.space, part.of(frame)) for frame in frames]
+            column = np.array(numbers, np.float32).reshape(len(frames), spaces.flatdim(part.space))
+            columns.append(column.view(np.uint8) if self.images else column)
+        return np.concatenate(columns, axis=1)
+
+    def normalised(self, rows: NDArray[Any], learn: bool = False) -> NDArray[Any]:
+        """With `learn`, the statistics first take in the newest frame of each row."""
         if self.moments is None:
             return rows
+        rows = rows.copy()
+        numbers = self._numbers(rows)
         if learn:
-            self.moments.update(rows)
-        normalised = self.moments.scaled(rows - self.moments.mean)
-        return np.where(self._from_box, normalised, rows).astype(np.float32)
+            self.moments.update(numbers[:, -1])
+        np.copyto(numbers, self.moments.scaled(numbers - self.moments.mean), where=self.from_box)
+        return rows
 
-    def _flatten(self, observations: Sequence[Any]) -> NDArray[np.float32]:
-        if not isinstance(self.space, spaces.Box):
-            observations = [spaces.flatten(self.space, one) for one in observations]
-        return np.array(observations, np.float32).reshape(len(observations), self.size)
+    def tensor(self, rows: NDArray[Any], device: torch.device) -> torch.Tensor:
+        """[row, feature] in float32."""
+        # Always a copy: torch aligns its own memory, and rounding in BLAS can depend on alignment.
+        if not self.images:
+            return torch.from_numpy(rows).to(device, torch.float32, copy=True)
+        features = torch.from_numpy(self._frames(rows)[..., : self.n_pixels]).to(device) / 255
+        if self.n_numbers:
+            numbers = torch.from_numpy(self._numbers(rows).copy()).to(device)
+            features = torch.cat([features, numbers], dim=2)
+        return features.flatten(1)
+
+    def _frames(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return rows.reshape(len(rows), self.frame_stack, rows.shape[1] // self.frame_stack)
+
+    def _numbers(self, rows: NDArray[Any]) -> NDArray[np.float32]:
+        """A view, as [row, frame, number]."""
+        return self._frames(rows)[..., self.n_pixels :].view(np.float32)
 
 
-def _from_box(space: spaces.Space) -> NDArray[np.bool_]:
+def _parts(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
-        return np.concatenate([_from_box(part) for part in parts])
-    return np.full(spaces.flatdim(space), isinstance(space, spaces.Box))
+        members = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, member in members:
+            yield from _parts(member, (*path, key))
+    else:
+        yield Part(path, space)
+
+
+def _pixels(image: Part, frames: Sequence[Any]) -> NDArray[np.uint8]:
+    pixels = np.array([image.of(frame) for frame in frames], np.uint8)
+    if image.has_channels_last:
+        pixels = pixels.reshape(len(frames), *image.space.shape).transpose(0, 3, 1, 2)
+    return pixels.reshape(len(frames), spaces.flatdim(image.space))
 
 
 class RewardScaler:

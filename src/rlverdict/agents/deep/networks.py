@@ -6,54 +6,89 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import nn
 
+from rlverdict.agents.deep.encoder import ImageEncoder
+from rlverdict.agents.deep.features import ObservationFeatures
 from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.common.model import FrozenModel
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 _GLOBAL_GENERATOR = threading.RLock()
+_WEIGHTS_WORTH_A_GPU = 500_000
 
 
 class MLPShape(FrozenModel):
     """The keyword arguments of the default network."""
 
+    other_spellings: ClassVar[Mapping[str, str]] = {"net_arch": "hidden_sizes"}
+
     hidden_sizes: tuple[PositiveInt, ...] = (64, 64)
     activation: Literal["tanh", "relu", "elu"] = "tanh"
 
 
-def mlp(n_inputs: int, n_outputs: int, shape: MLPShape, output_gain: float) -> nn.Sequential:
-    """Orthogonal weights, with gain √2 in the hidden layers, and zero biases."""
+def mlp(n_inputs: int, n_outputs: int, shape: MLPShape, output_gain: float | None) -> nn.Sequential:
+    """With an `output_gain`: orthogonal weights, with gain √2 in the hidden layers, and zero
+    biases. With None: torch's own initialisation."""
     sizes = [n_inputs, *shape.hidden_sizes]
+    hidden_gain = None if output_gain is None else math.sqrt(2)
     layers: list[nn.Module] = []
     for fan_in, fan_out in pairwise(sizes):
-        layers += [_linear(fan_in, fan_out, math.sqrt(2)), _ACTIVATIONS[shape.activation]()]
-    return nn.Sequential(*layers, _linear(sizes[-1], n_outputs, output_gain))
+        linear = _initialised(nn.Linear(fan_in, fan_out), hidden_gain)
+        layers += [linear, _ACTIVATIONS[shape.activation]()]
+    return nn.Sequential(*layers, _initialised(nn.Linear(sizes[-1], n_outputs), output_gain))
 
 
-def _linear(n_inputs: int, n_outputs: int, gain: float) -> nn.Linear:
-    layer = nn.Linear(n_inputs, n_outputs)
-    nn.init.orthogonal_(layer.weight, gain)
-    nn.init.zeros_(layer.bias)
+def default_network(
+    features: ObservationFeatures | None,
+    sizes: tuple[int, int],
+    shape: MLPShape,
+    output_gain: float | None,
+) -> nn.Sequential:
+    """An MLP, after a CNN for each image among the `features`."""
+    if features is None or not features.images:
+        return mlp(*sizes, shape, output_gain)
+    encoder = ImageEncoder(features)
+    for layer in encoder.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            _initialised(layer, None if output_gain is None else math.sqrt(2))
+    n_inputs, n_outputs = sizes
+    n_encoded = encoder.n_outputs + n_inputs - features.size
+    return nn.Sequential(encoder, *mlp(n_encoded, n_outputs, shape, output_gain))
+
+
+def _initialised(layer: nn.Linear | nn.Conv2d, gain: float | None) -> nn.Module:
+    if gain is not None and layer.bias is not None:
+        nn.init.orthogonal_(layer.weight, gain)
+        nn.init.zeros_(layer.bias)
     return layer
 
 
 def build_network(
-    name: str, make: Any, kwargs: Mapping[str, Any], sizes: tuple[int, int], output_gain: float
+    name: str,
+    make: Any,
+    kwargs: Mapping[str, Any],
+    sizes: tuple[int, int],
+    output_gain: float | None,
+    features: ObservationFeatures | None = None,
+    usual: Mapping[str, Any] | None = None,
 ) -> nn.Module:
     """The network of the settings `<name>_fn` and `<name>_kwargs`, in evaluation mode.
 
-    `sizes` counts its inputs and outputs. `output_gain` applies to the default network only.
+    `sizes` counts its inputs and outputs. The other arguments apply to the default network only,
+    which takes from `usual` what `kwargs` leaves out.
     """
     if make is None:
         with under_key(f"{name}_kwargs"):
-            return mlp(*sizes, MLPShape.parse(kwargs), output_gain).eval()
+            given = MLPShape.parse(kwargs).model_dump(exclude_unset=True)
+        shape = MLPShape.parse({**(usual or {}), **given})
+        return default_network(features, sizes, shape, output_gain).eval()
     with under_key(f"{name}_fn"):
         make = import_dotted(make)
     n_inputs, n_outputs = sizes
@@ -92,11 +127,18 @@ def seeded_torch(rng: np.random.Generator, device: torch.device) -> Iterator[Non
         yield
 
 
-def usable_device(name: str) -> torch.device:
+def usable_device(name: str, networks: nn.Module | None = None) -> torch.device:
+    """`auto` is a GPU only for `networks` that gain more by it than each step's transfers cost."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if networks and _is_heavy(networks) and torch.cuda.is_available() else "cpu"
     try:
         return torch.zeros(1, device=name).device
     except (AssertionError, ImportError, RuntimeError):
-        problem = f"torch cannot use '{name}' on this machine. Use cpu, or auto for a GPU if any."
+        problem = f"torch cannot use '{name}' on this machine. Use cpu or auto."
         raise SettingError(("device",), problem) from None
+
+
+def _is_heavy(networks: nn.Module) -> bool:
+    if any(isinstance(layer, nn.Conv2d | nn.Conv3d) for layer in networks.modules()):
+        return True
+    return sum(weights.numel() for weights in networks.parameters()) >= _WEIGHTS_WORTH_A_GPU
