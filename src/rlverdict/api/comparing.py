@@ -1,0 +1,170 @@
+"""Comparing and plotting `AgentStats`. Both fit any that are not fitted yet."""
+
+import html
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from rlverdict import report
+from rlverdict.api.agent_stats import AgentStats
+from rlverdict.api.multiple_stats import MultipleStats, finish_together
+from rlverdict.common.errors import UserError
+from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts, Facts
+from rlverdict.experiment.fitted import sound_manifest
+from rlverdict.experiment.result import Result, Tables, table
+from rlverdict.experiment.tabulate import evaluations_of, scores_of
+from rlverdict.stats.analysis import Analysis, analyse
+
+
+class Returns(pd.DataFrame):
+    """A column for each agent, and a row for each evaluation episode, averaged over its runs.
+
+    Episodes are not independent evidence, so do not test these rows: `verdict` compares the runs,
+    and `analysis` holds the tables behind it.
+    """
+
+    _metadata = ["analysis"]
+    analysis: Analysis
+
+    @property
+    def verdict(self) -> str:
+        return "\n".join(f"{each.headline}. {each.detail}" for each in self.analysis.verdicts)
+
+    def _repr_html_(self) -> str:
+        verdicts = [
+            f"<p><b>{html.escape(each.headline)}.</b> {html.escape(each.detail)}</p>"
+            for each in self.analysis.verdicts
+        ]
+        return "".join(verdicts) + (super()._repr_html_() or "")
+
+
+def compare_policies(
+    agent_stats_list: Sequence[AgentStats],
+    eval_env: Any = None,
+    eval_horizon: int | None = None,
+    stationary_policy: bool = False,
+    n_sim: int = 10,
+    fignum: Any = None,
+    show: bool = True,
+    plot: bool = True,
+) -> Returns:
+    """Evaluate every run of every agent on `n_sim` episodes, and plot each run's score.
+
+    A missing environment or horizon is each agent's own. With `stationary_policy`, finite-horizon
+    agents follow their first stage's policy throughout.
+    """
+    named = _named(agent_stats_list)
+    if n_sim < 1:
+        raise UserError(f"n_sim should be at least 1, not {n_sim}.")
+    evaluation = {"horizon": eval_horizon, "n_sim": n_sim, "pass_stage": not stationary_policy}
+    runs = {s: s._runs_to_score(eval_env, exact=False, **evaluation) for s in named.values()}
+    finished = finish_together(runs, evaluate=True)
+    env = (
+        _env_name(named)
+        if eval_env is None
+        else next(iter(runs.values()))[0].cell.evaluation.env.label
+    )
+    scores = pd.concat(
+        scores_of(finished[s]).assign(agent=name, env=env) for name, s in named.items()
+    )
+    returns = Returns(index=pd.RangeIndex(n_sim))
+    for name, stats in named.items():
+        played = evaluations_of(finished[stats])
+        is_final = played["spent"] == played.groupby("run")["spent"].transform("max")
+        returns[name] = played[is_final].groupby("episode")["return"].mean()
+    returns.analysis = analyse(scores)
+    if plot:
+        result = Result(Tables(scores), _facts(named, env))
+        _draw(report.plan_scores_chart(result, returns.analysis), fignum, show)
+    return returns
+
+
+def plot_episode_rewards(
+    agent_stats: AgentStats | Sequence[AgentStats],
+    cumulative: bool = False,
+    fignum: Any = None,
+    show: bool = True,
+    max_value: float | None = None,
+    plot_regret: bool = False,
+    grid: bool = True,
+) -> Any:
+    """Draw training returns by episode, their running sum, or regret, and return the figure.
+
+    Regret is measured against `max_value`; on a finite MDP the default is the optimal return.
+    """
+    named = _named(agent_stats)
+    MultipleStats(stats for stats in named.values() if stats.fitted_agents is None).run(
+        n_threads=next(iter(named.values())).n_jobs
+    )
+    series = {name: stats.fit_statistics.get("episode_rewards") for name, stats in named.items()}
+    for name in [name for name, rewards in series.items() if rewards is None]:
+        warnings.warn(f"{name} reports no episode rewards, so it is left out.", stacklevel=2)
+        del series[name], named[name]
+    if not named:
+        raise UserError("none of these agents reports episode rewards.")
+    env = _env_name(named)
+    episodes = pd.concat(
+        _episodes(name, env, run, rewards)
+        for name, runs in series.items()
+        for run, rewards in enumerate(runs or ())
+    )
+    means = episodes.groupby(["agent", "env", "run"], sort=False)["return"].mean()
+    scores = means.rename("score").reset_index().assign(status="ok")
+    result = Result(Tables(table("scores", scores), episodes), _facts(named, env))
+    shown: Literal["return", "cumulative", "regret"] = (
+        "regret" if plot_regret else "cumulative" if cumulative else "return"
+    )
+    chart = report.plan_training_chart(result, analyse(scores), shown, max_value)
+    if chart is None:
+        raise UserError("regret needs max_value, the best expected return of an episode.")
+    return _draw(chart, fignum, show, grid)
+
+
+def _named(given: AgentStats | Sequence[AgentStats]) -> dict[str, AgentStats]:
+    """A repeated name gains `*`, then `**`."""
+    named: dict[str, AgentStats] = {}
+    for stats in [given] if isinstance(given, AgentStats) else given:
+        name = stats.agent_name
+        while name in named:
+            name += "*"
+        named[name] = stats
+    if not named:
+        raise UserError("give at least one AgentStats.")
+    return named
+
+
+def _env_name(named: dict[str, AgentStats]) -> str:
+    return next(iter(named.values()))._cell().env
+
+
+def _episodes(agent: str, env: str, run: int, rewards: Any) -> pd.DataFrame:
+    numbers = np.arange(len(rewards))
+    columns = {"episode": numbers, "step": numbers + 1, "return": rewards}
+    return table("episodes", {"agent": agent, "env": env, "run": run, **columns})
+
+
+def _facts(named: dict[str, AgentStats], env: str) -> Facts:
+    cells = [
+        CellFacts(agent=name, env=env, optimal_return=sound_manifest(folder).optimal_return)
+        for name, stats in named.items()
+        for folder in stats._state.run_folders[:1]
+    ]
+    agents = [AgentFacts(name=name) for name in named]
+    return Facts(name=env, agents=agents, envs=[EnvFacts(name=env)], cells=cells)
+
+
+def _draw(chart: Any, fignum: Any, show: bool, grid: bool = True) -> Any:
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(fignum)
+    report.draw_chart(chart, figure)
+    for axes in figure.axes if not grid else ():
+        axes.grid(False)
+    if show:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*non-interactive")  # as on a server
+            pyplot.show()
+    return figure

@@ -1,0 +1,242 @@
+"""The promises that the engine relies on an agent to keep."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rlverdict.agents.base import Agent, UnsupportedEnvironment
+from rlverdict.agents.budget import Budget
+from rlverdict.common.dotted import describe_exception
+from rlverdict.common.errors import UserError
+from rlverdict.experiment.running import building, rollouts
+from rlverdict.experiment.running.randomness import borrowed_globals
+from rlverdict.experiment.runs import Recipe
+from rlverdict.experiment.spec.environment import EnvSpec
+from rlverdict.experiment.spec.models import AgentSpec
+from rlverdict.experiment.store.policies import freeze, thaw
+from rlverdict.testing.probe import StayOrCash
+
+PASSED = "passed"
+
+_DEFAULT_ENVS = (
+    # Rewards near the start, so that any learner's behaviour soon depends on what it has seen.
+    {
+        "id": "rlverdict/GridWorld-v0",
+        "params": {
+            "nrows": 3,
+            "ncols": 4,
+            "reward_at": {(0, 1): 0.2, (0, 2): 0.5, (1, 0): 0.1, (2, 3): 1.0},
+            "max_episode_steps": 15,
+        },
+    },
+    "rlverdict/BallBenchmark-v0",
+    "Pendulum-v1",
+)
+_SEED, _EPISODES, _LONGEST_EPISODE, _CLEAR_MAJORITY = 20240, 3, 50, 0.7
+_PAUSES = (0.013, 0.37, 0.371, 0.8)
+
+
+def check_agent(
+    agent_class: Any,
+    env: Any = None,
+    init_kwargs: Mapping[str, Any] | None = None,
+    steps: int = 5000,
+) -> dict[str, str]:
+    """Train the agent several times for `steps` steps, and raise an `AssertionError` that says
+    which promises it breaks. Otherwise return, for each check, `passed` or why it did not apply.
+
+    `env` is by default the first of a grid, a ball and a pendulum that the agent accepts.
+    """
+    agent_class = AgentSpec.parse({"agent_class": agent_class}).agent_class
+    subject = _Subject(agent_class, dict(init_kwargs or {}), Budget(steps=steps))
+    recipe = subject.first_accepted(_DEFAULT_ENVS if env is None else [env])
+    if recipe is None:
+        raise UserError("the agent accepts none of the default environments; pass one as env.")
+    results, broken = {}, []
+    with threadpool_limits(1):
+        whole = subject.outcome(recipe)
+        for name, check in _CHECKS.items():
+            try:
+                results[name] = check(subject, recipe, whole)
+            except _Broken as fault:
+                broken.append(f"{name}: {fault}")
+            except Exception as error:
+                broken.append(f"{name}: it raised {describe_exception(error)}")
+            if broken and not results:
+                break  # every other check compares two fits
+    if broken:
+        raise AssertionError("\n- ".join(["The agent breaks the contract.", *broken]))
+    return results
+
+
+class _Broken(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Subject:
+    agent_class: Any
+    init_kwargs: dict[str, Any]
+    budget: Budget
+
+    def first_accepted(self, envs: Any) -> Recipe | None:
+        for env in envs:
+            spec = EnvSpec.parse(env)
+            recipe = Recipe(agent_class=self.agent_class, env=spec, init_kwargs=self.init_kwargs)
+            try:
+                with self.new(recipe):
+                    return recipe
+            except UnsupportedEnvironment:
+                if len(envs) == 1:
+                    raise
+        return None
+
+    @contextmanager
+    def new(self, recipe: Recipe) -> Iterator[Agent]:
+        """A new agent, with the process-wide generators seeded as they are in a run."""
+        building.agent_class_of(recipe)  # may import torch, whose generator must be seeded too
+        with (
+            borrowed_globals(_SEED),
+            closing(building.build_agent(recipe, _SEED, self.budget)) as agent,
+        ):
+            yield agent
+
+    def outcome(self, recipe: Recipe, at_pause: Callable[[Agent], Agent] | None = None) -> Any:
+        """All that training gave: its episodes, and how the final policy acts."""
+        with self.new(recipe) as agent:
+            for share in _PAUSES if at_pause else ():
+                agent.advance(self.budget.limit(self.budget.share(share)))
+                agent = at_pause(agent) if at_pause else agent
+            agent.fit()
+            history = agent.history
+            return list(history.returns), list(history.end_steps), _behaviour(agent, recipe)
+
+
+def _behaviour(agent: Agent, recipe: Recipe) -> list[Any]:
+    """The actions of a few episodes. The agent's generators are put back, as the engine's copy of
+    a policy would leave them."""
+    actions: list[Any] = []
+    policy = rollouts.policy_of(agent, {})
+
+    def recorded(observation: Any, h: int) -> Any:
+        action = policy(observation, h)
+        actions.append(np.asarray(action).tolist())
+        return action
+
+    with ExitStack() as stack:
+        env = stack.enter_context(closing(recipe.env.make()))
+        stack.enter_context(borrowed_globals())
+        for generator in (agent.rng, agent.env.action_space.np_random):
+            stack.callback(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+        stack.callback(
+            setattr, agent.env.action_space, "_np_random", agent.env.action_space.np_random
+        )
+        horizon = min(agent.horizon or _LONGEST_EPISODE, _LONGEST_EPISODE)
+        list(
+            rollouts.episodes(
+                recorded, env, horizon, rollouts.seed_rollouts(agent, _SEED), _EPISODES
+            )
+        )
+    return actions
+
+
+def _same_seed(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+    if subject.outcome(recipe) != whole:
+        raise _Broken("two fits with one seed differ. Draw every random number from self.rng.")
+    return PASSED
+
+
+def _differs_when_paused(
+    subject: _Subject, recipe: Recipe, whole: Any, at_pause: Callable[[Agent], Agent], fault: str
+) -> str:
+    if not building.can_pause(building.agent_class_of(recipe)):
+        return "does not apply: the agent overrides fit, so it is never paused"
+    if subject.outcome(recipe, at_pause) != whole:
+        raise _Broken(fault)
+    return PASSED
+
+
+def _split_fit(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+    return _differs_when_paused(
+        subject,
+        recipe,
+        whole,
+        lambda agent: cloudpickle.loads(cloudpickle.dumps(agent)),
+        "pausing, and resuming from a checkpoint, changes the result. Keep all of training's state "
+        "in attributes, and let nothing depend on where advance() stops.",
+    )
+
+
+def _no_side_effect(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+    def looked_at(agent: Agent) -> Agent:
+        freeze(agent)
+        _behaviour(agent, recipe)
+        return agent
+
+    can_pause = building.can_pause(building.agent_class_of(recipe))
+    return _differs_when_paused(
+        subject,
+        recipe,
+        # Against a fit with the same pauses, so that a fault of splitting is not named twice.
+        subject.outcome(recipe, lambda agent: agent) if can_pause else whole,
+        looked_at,
+        "calling policy() or export_policy() during training changes what is learnt.",
+    )
+
+
+def _save_and_load(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+    with subject.new(recipe) as agent, closing(recipe.env.make()) as env:
+        agent.fit()
+        loaded = thaw(freeze(agent), recipe, _SEED, subject.budget, env)
+        if _behaviour(loaded, recipe) != whole[-1]:
+            raise _Broken("the stored policy acts differently. Export all that policy() uses.")
+    return PASSED
+
+
+def _episode_ends(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+    def stays(**task: Any) -> float | None:
+        """How often the fitted policy stays, on the first form of the probe that it accepts."""
+        forms = [
+            (StayOrCash, {"box_observations": observations, "box_actions": actions, **task})
+            for actions, observations in itertools.product((False, True), repeat=2)
+        ]
+        probe = subject.first_accepted(forms)
+        if probe is None:
+            return None
+        with subject.new(probe) as agent:
+            agent.fit()
+            policy, start = rollouts.policy_of(agent, {}), agent.env.unwrapped.observation()  # type: ignore[attr-defined]
+            return float(np.mean([StayOrCash.is_stay(policy(start, 0)) for _ in range(200)]))
+
+    when_useless = stays(cut=0, stay_pays=False)
+    if when_useless is None:
+        return "does not apply: the agent does not accept the probe task"
+    unlearnt = f"does not apply: the agent did not learn a control task in {subject.budget}"
+    if when_useless > 1 - _CLEAR_MAJORITY:
+        return unlearnt
+    if (stays(cut=0.75) or 0) >= _CLEAR_MAJORITY:
+        return PASSED
+    is_fine_without_cuts = (stays(cut=0) or 0) >= _CLEAR_MAJORITY
+    raise _Broken(
+        "it takes 1 once rather than 0.5 at every step. "
+        + (
+            "After `truncated`, bootstrap from next_observation: only `terminated` ends the value."
+            if is_fine_without_cuts
+            else "After `terminated` the next value must be 0, and gamma must be above 0.5."
+        )
+    )
+
+
+_CHECKS = {
+    "same seed, same result": _same_seed,
+    "a split fit equals a whole one": _split_fit,
+    "save and load": _save_and_load,
+    "evaluation has no side effect": _no_side_effect,
+    "truncation and termination": _episode_ends,
+}

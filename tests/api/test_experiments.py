@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from rlverdict import MultipleStats, load_experiment_results, parse_experiment_config
+from rlverdict.common.errors import UserError
+
+EXPERIMENT = """
+    seed: 11
+    n_fit: 2
+    eval_horizon: 10
+    train_env: {constructor: rlberry.envs.Chain, params: {L: 4}}
+    global_init_kwargs: {n_episodes: 12, horizon: 10}
+    agents:
+      q: {agent_class: q_learning}
+      a/b: {agent_class: random}
+"""
+
+
+def fit_and_save(path, base, **options):
+    parsed = list(parse_experiment_config(path, output_base_dir=base, n_jobs=1, **options))
+    several = MultipleStats(stats for _, stats in parsed)
+    several.run(n_threads=1, save=True)
+    for stats in several.allstats:
+        stats.save_results()
+    return parsed
+
+
+def test_each_run_of_a_script_gets_a_new_folder_and_the_latest_is_loaded(project):
+    path, base = project.write(EXPERIMENT), project.folder / "results"
+    assert [(seed, s.agent_name) for seed, s in fit_and_save(path, base)] == [
+        (11, "q"),
+        (11, "a/b"),
+    ]
+    (base / "study" / "q" / "notes").mkdir()
+    fit_and_save(path, base, n_fit=3)
+    loaded = load_experiment_results(base, "study")
+    assert sorted(loaded["agent_list"]) == ["a/b", "q"]
+    assert loaded["data_dir"]["q"] == base / "study" / "q" / "2"
+    assert loaded["dataframes"]["q"]["stats_episode_rewards"].shape == (12, 3)
+    assert len(loaded["stats"]["a/b"].fitted_agents) == 3
+
+
+def test_the_pipeline_reuses_a_scripts_runs_and_its_result_loads(project):
+    path = project.write(EXPERIMENT)
+    [(_, q), _] = [pair for pair in parse_experiment_config(path, None, 1, project.output_dir)]  # noqa: C416
+    q.fit()
+    project.run()
+    assert project.record()["runs"] == {"trained": 2, "reused": 2, "failed": 0}
+    loaded = load_experiment_results(project.output_dir, "study")
+    assert loaded["agent_list"] == ["q", "a/b"]
+    episodes = loaded["dataframes"]["q"]["episodes"]
+    assert np.array_equal(episodes["return"], np.ravel(q.fit_statistics["episode_rewards"]))
+    assert loaded["stats"]["q"].fitted_agents[1].policy(0) == q.fitted_agents[1].policy(0)
+
+
+def test_equal_agent_names_of_two_experiments_are_both_kept(project):
+    base = project.folder / "results"
+    for name in ("first", "second"):
+        fit_and_save(project.write(EXPERIMENT, f"{name}.yml"), base)
+    loaded = load_experiment_results(base, ["first", "second"])
+    assert {"first/q", "second/q"} <= set(loaded["agent_list"])
+    with pytest.raises(UserError, match="Did you mean 'second'"):
+        load_experiment_results(base, "secnd")
+    with pytest.raises(UserError, match="1 folders"):
+        load_experiment_results([base], ["first", "second"])

@@ -1,0 +1,123 @@
+import os
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+
+from rlverdict.agents import BUILT_IN_AGENTS, Agent
+from rlverdict.testing import check_agent
+
+NEEDS = {
+    "lsvi_ucb": {
+        "horizon": 10,
+        "feature_map_fn": "rlverdict.agents.linear.features.OneHotFeatures",
+    },
+    # Short rollouts and small networks, so that a short budget holds many updates.
+    "ppo": {"n_steps": 64, "k_epochs": 4, "learning_rate": 3e-3},
+    "a2c": {"learning_rate": 3e-3},
+}
+NEVER_LEARN_THE_PROBE = {"random", "value_iteration", "mbqvi"}
+
+
+@pytest.mark.parametrize("name", BUILT_IN_AGENTS)
+def test_built_in_agents_keep_the_contract(name):
+    results = check_agent(name, init_kwargs=NEEDS.get(name), steps=1000)
+    assert results["same seed, same result"] == results["save and load"] == "passed"
+    if name not in NEVER_LEARN_THE_PROBE:
+        assert set(results.values()) == {"passed"}
+
+
+class Sound(Agent):
+    observation_spaces = action_spaces = (Discrete,)
+
+    def __init__(self, env, **kwargs):
+        super().__init__(env, **kwargs)
+        self.q = np.zeros((self.env.observation_space.n, self.env.action_space.n))
+
+    def act(self, observation, h):
+        if self.explores():
+            return int(self.rng.integers(self.env.action_space.n))
+        return int(self.q[observation].argmax())
+
+    def explores(self):
+        return self.rng.random() < 0.5
+
+    def is_over(self, transition):
+        return transition.terminated
+
+    def learn(self, t):
+        following = 0 if self.is_over(t) else self.q[t.next_observation].max()
+        error = t.reward + 0.9 * following - self.q[t.observation, t.action]
+        self.q[t.observation, t.action] += 0.1 * error
+
+    def policy(self, observation, h=0):
+        return int(self.q[observation].argmax())
+
+
+class UsesGlobalGenerator(Sound):
+    def explores(self):
+        return np.random.random() < 0.5
+
+
+class Unseeded(Sound):
+    def explores(self):
+        return os.urandom(1)[0] < 128
+
+
+class ForgetsAtEachPause(Sound):
+    def advance(self, limit):
+        self.q[:] = 0
+        super().advance(limit)
+
+
+class ExportsTooLittle(Sound):
+    def export_policy(self):
+        return {}
+
+    def import_policy(self, arrays):
+        pass
+
+
+class LearnsWhenAsked(Sound):
+    def policy(self, observation, h=0):
+        action = super().policy(observation)
+        self.q[observation] *= 0.5
+        self.calls = getattr(self, "calls", 0) + 1
+        return action
+
+    def explores(self):
+        return self.rng.random() < 0.5 + 0.01 * getattr(self, "calls", 0)
+
+
+class EndsAtTruncation(Sound):
+    def is_over(self, transition):
+        return transition.terminated or transition.truncated
+
+
+class NeverEnds(Sound):
+    def is_over(self, transition):
+        return False
+
+
+@pytest.mark.parametrize("agent_class", [Sound, UsesGlobalGenerator])
+def test_a_sound_agent_passes_every_check(agent_class):
+    assert list(check_agent(agent_class, steps=1500).values()) == ["passed"] * 5
+
+
+@pytest.mark.parametrize(
+    ("agent_class", "complaint"),
+    [
+        (Unseeded, "same seed, same result"),
+        (ForgetsAtEachPause, "a split fit equals a whole one"),
+        (ExportsTooLittle, "save and load"),
+        (LearnsWhenAsked, "evaluation has no side effect"),
+        (EndsAtTruncation, "After `truncated`"),
+        (NeverEnds, "After `terminated`"),
+    ],
+)
+def test_each_fault_is_named_and_no_other(agent_class, complaint):
+    with pytest.raises(AssertionError) as raised:
+        check_agent(agent_class, steps=1500)
+    _, *complaints = str(raised.value).splitlines()
+    assert len(complaints) == 1
+    assert complaint in complaints[0]
