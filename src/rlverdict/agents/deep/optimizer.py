@@ -11,7 +11,7 @@ from torch.optim.rmsprop import rmsprop
 
 from rlverdict.agents.history import Diverged
 
-_EPSILON = 1e-5  # Stable-Baselines3's value for both rules; torch's default is 1e-8.
+EPSILON = 1e-5  # Stable-Baselines3's value for PPO and A2C; torch's default is 1e-8.
 
 
 class Optimizer:
@@ -26,9 +26,10 @@ class Optimizer:
         parameters: Iterable[nn.Parameter],
         rule: Literal["adam", "rmsprop"],
         max_grad_norm: float | None,
+        epsilon: float = EPSILON,
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self.rule = rule
+        self.rule, self.epsilon = rule, epsilon
         self.max_grad_norm = math.inf if max_grad_norm is None else max_grad_norm
         self.sizes = [parameter.numel() for parameter in self.parameters]
         self.mean = self.parameters[0].new_zeros(sum(self.sizes))
@@ -69,7 +70,7 @@ class Optimizer:
                 beta2=0.999,
                 lr=learning_rate,
                 weight_decay=0.0,
-                eps=_EPSILON,
+                eps=self.epsilon,
                 maximize=False,
             )
         else:
@@ -83,7 +84,7 @@ class Optimizer:
                 foreach=False,
                 lr=learning_rate,
                 alpha=0.99,
-                eps=_EPSILON,
+                eps=self.epsilon,
                 weight_decay=0.0,
                 momentum=0.0,
                 centered=False,
