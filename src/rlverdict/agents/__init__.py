@@ -10,7 +10,9 @@ from rlverdict.common.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from rlverdict.agents.deep.a2c import A2CAgent
+    from rlverdict.agents.deep.dqn import DQNAgent
     from rlverdict.agents.deep.ppo import PPOAgent
+    from rlverdict.agents.deep.sac import SACAgent
     from rlverdict.agents.linear.lsvi_ucb import LSVIUCBAgent
     from rlverdict.agents.metric.adaptive_ql import AdaptiveQLAgent
     from rlverdict.agents.metric.rs_kernel_ucbvi import RSKernelUCBVIAgent
@@ -28,6 +30,7 @@ __all__ = [
     "Agent",
     "AgentSettings",
     "Budget",
+    "DQNAgent",
     "LSVIUCBAgent",
     "Limit",
     "MBQVIAgent",
@@ -37,6 +40,7 @@ __all__ = [
     "RSKernelUCBVIAgent",
     "RSUCBVIAgent",
     "RandomAgent",
+    "SACAgent",
     "Transition",
     "UCBVIAgent",
     "ValueIterationAgent",

@@ -14,4 +14,6 @@ BUILT_IN_AGENTS = {
     "adaptive_ql": "rlverdict.agents.metric.adaptive_ql.AdaptiveQLAgent",
     "ppo": "rlverdict.agents.deep.ppo.PPOAgent",
     "a2c": "rlverdict.agents.deep.a2c.A2CAgent",
+    "dqn": "rlverdict.agents.deep.dqn.DQNAgent",
+    "sac": "rlverdict.agents.deep.sac.SACAgent",
 }

@@ -83,7 +83,7 @@ def _cells(space: gym.Space, n_bins: int, key: str) -> Callable[[Any], int]:
             "Use the estimator rnd, or for unbounded observations online_discretization_counter."
         )
     holder: gym.Env = gym.Env()
-    holder.observation_space = space
+    holder.observation_space, holder.action_space = space, Discrete(1)
     try:
         return DiscretizeStateWrapper(holder, n_bins).observation
     except SettingError as error:

@@ -1,0 +1,192 @@
+"""What DQN and SAC share: replay, the rhythm of updates, and target networks."""
+
+import copy
+import warnings
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+from rlverdict.agents.base import AgentSettings, Trial
+from rlverdict.agents.deep.agent import DeepAgent, DeepSettings
+from rlverdict.agents.deep.features import RewardScaler
+from rlverdict.agents.deep.optimizer import Optimizer
+from rlverdict.agents.deep.replay import Replay
+from rlverdict.agents.history import Diverged
+from rlverdict.agents.training_env import Transition
+
+ADAM_EPSILON = 1e-8
+LOG_INTERVAL = 1000
+
+
+class OffPolicySettings(DeepSettings):
+    """Defaults and meanings are those of Stable-Baselines3."""
+
+    buffer_size: int = Field(1_000_000, ge=1)
+    """The most transitions that replay keeps."""
+    learning_starts: int = Field(100, ge=0)
+    """Steps of uniformly random actions before the first update."""
+    batch_size: int = Field(ge=1)
+    train_freq: int = Field(ge=1)
+    """Steps between two rounds of updates."""
+    gradient_steps: int = Field(1, ge=-1)
+    """Updates in a round; −1 means `train_freq`."""
+    n_steps: int = Field(1, ge=1)
+    """Rewards in a return, before it bootstraps."""
+    tau: float = Field(gt=0, le=1)
+    """The share of the gap that a target network closes when it moves."""
+
+    @property
+    def updates_per_round(self) -> int:
+        return self.train_freq if self.gradient_steps == -1 else self.gradient_steps
+
+
+class ReplayBatch(NamedTuple):
+    """The target of each row is reward + discount·V(next_features)."""
+
+    features: Tensor
+    choices: Tensor
+    rewards: Tensor
+    next_features: Tensor
+    discounts: Tensor
+    """0 after termination, and otherwise γ to the number of rewards summed."""
+
+
+class OffPolicyAgent(DeepAgent):
+    """Learns from replayed transitions. A subclass writes `explore`, `to_action` and `update`."""
+
+    Settings: ClassVar[type[AgentSettings]] = OffPolicySettings
+
+    def __init__(self, env: Any, **kwargs: Any) -> None:
+        super().__init__(env, **kwargs)
+        self.replay: Replay | None = None
+        self.n_updates = 0
+        self._choice: Any = None
+        self._scale_rewards = RewardScaler(1, self.settings.gamma)
+        self._sums: dict[str, float] = {}
+        self._n_updates_logged = 0
+
+    def explore(self, row: NDArray[Any]) -> Any:
+        """The choice to train with, as replay keeps it. `row` is a batch of one."""
+        raise NotImplementedError
+
+    def to_action(self, choice: Any) -> Any:
+        raise NotImplementedError
+
+    def update(self, batch: ReplayBatch) -> dict[str, float]:
+        """One gradient step, which returns the scalars to log."""
+        raise NotImplementedError
+
+    def act(self, observation: Any, h: int) -> Any:
+        if self.history.steps == 0:
+            self._caution()
+        self._choice = self.explore(self.features([observation], learn=True))
+        return self.to_action(self._choice)
+
+    def learn(self, transition: Transition) -> None:
+        settings, steps = self.settings, self.history.steps
+        self._remember(transition)
+        self._after_step()
+        if steps % settings.train_freq == 0 and steps > settings.learning_starts:
+            self._train()
+        if steps % LOG_INTERVAL == 0:
+            self._log_progress()
+
+    @property
+    def learning_rate(self) -> float:
+        return self.scheduled(self.settings.learning_rate, self.settings.learning_rate_schedule)
+
+    @property
+    def is_warming_up(self) -> bool:
+        return self.history.steps < self.settings.learning_starts
+
+    @classmethod
+    def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
+        return {
+            "gamma": trial.suggest_categorical("gamma", [0.9, 0.95, 0.99]),
+            "learning_rate": trial.suggest_float("learning_rate", 1e-5, 1e-2, log=True),
+            "batch_size": trial.suggest_categorical("batch_size", [32, 64, 128, 256]),
+            "n_steps": trial.suggest_categorical("n_steps", [1, 3, 5]),
+        }
+
+    def _after_step(self) -> None:
+        """Called when a step is in replay, before any update that follows it."""
+
+    def _remember(self, transition: Transition) -> None:
+        settings, reward = self.settings, self.reward_to_learn(transition)
+        step = self._unstacked(transition)
+        frame, next_frame = self.features.packed([step.observation, step.next_observation])
+        if self.replay is None:
+            self.replay = Replay(settings.buffer_size, settings.frame_stack, frame, self._choice)
+        self.replay.add(frame, self._choice, reward, next_frame, step.terminated, step.h)
+        if settings.normalize:
+            self._scale_rewards(np.array([[reward]]), np.array([[step.h > 0]]))
+
+    def _train(self) -> None:
+        with self._training_mode():
+            for _ in range(self.settings.updates_per_round):
+                for name, value in self.update(self._batch()).items():
+                    self._sums[name] = self._sums.get(name, 0.0) + value
+                self.n_updates += 1
+
+    def _batch(self) -> ReplayBatch:
+        """Replay keeps raw values, so that a batch is normalised by today's statistics."""
+        assert self.replay is not None
+        settings, features, device = self.settings, self.features, self.device
+        scaled: Any = self._scale_rewards.moments.scaled if settings.normalize else np.asarray
+        draws = self.training_rng.random(settings.batch_size)
+        sample = self.replay.sample(draws, settings.n_steps, settings.gamma, scaled)
+        return ReplayBatch(
+            features.tensor(features.normalised(sample.rows), device),
+            torch.tensor(sample.choices, device=device),
+            torch.tensor(sample.rewards, dtype=torch.float32, device=device),
+            features.tensor(features.normalised(sample.next_rows), device),
+            torch.tensor(sample.discounts, dtype=torch.float32, device=device),
+        )
+
+    def _log_progress(self) -> None:
+        for name, total in self._sums.items():
+            self.log(name, total / (self.n_updates - self._n_updates_logged))
+        self._sums, self._n_updates_logged = {}, self.n_updates
+        self.log_bonus()
+        if not all(weights.isfinite().all() for weights in self._modules().parameters()):
+            raise Diverged("a network's weights hold a NaN or an infinite number")
+
+    def _caution(self) -> None:
+        """This does not count as reading the budget."""
+        settings, budget = self.settings, self._budget
+        first_update = (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
+        if budget.steps and budget.steps < first_update:
+            warnings.warn(
+                f"{type(self).__name__} will learn nothing: its budget of {budget} ends before "
+                f"its first update, at step {first_update:,}. "
+                "Lower learning_starts or raise the budget.",
+                stacklevel=2,
+            )
+
+    @torch.no_grad()
+    def _outputs(self, network: nn.Module, row: NDArray[Any]) -> NDArray[np.float32]:
+        outputs = network(self.features.tensor(row, self.device)).numpy(force=True)[0]
+        if not np.isfinite(outputs).all():
+            raise Diverged("a network gave a NaN or an infinite number")
+        return outputs
+
+
+def adam(module: nn.Module, max_grad_norm: float | None = None) -> Optimizer:
+    return Optimizer(module.parameters(), "adam", max_grad_norm, epsilon=ADAM_EPSILON)
+
+
+def frozen_copy(network: nn.Module) -> nn.Module:
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(target: nn.Module, network: nn.Module, tau: float) -> None:
+    """θ̄ ← (1 − τ)·θ̄ + τ·θ. Running statistics are copied."""
+    for old, new in zip(target.parameters(), network.parameters(), strict=True):
+        old.lerp_(new, tau)
+    for old_statistic, statistic in zip(target.buffers(), network.buffers(), strict=True):
+        old_statistic.copy_(statistic)
