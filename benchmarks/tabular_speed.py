@@ -1,7 +1,7 @@
 """UCBVI against rlberry-scool's, and OptQL against a bare compiled loop.
 
 Run `python -m benchmarks.tabular_speed`. The task is the 5×10 grid with horizon 50. Times are CPU
-seconds for building and fitting one agent that records its episodes, after a short fit that
+seconds for one stored run, with its episode table, policies and checkpoint, after a short fit that
 loads or compiles the code. Ours run far more episodes than the peer can, and episodes get shorter
 as an agent learns, so speed is also given per step.
 """
@@ -12,6 +12,7 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -42,17 +43,30 @@ class Timing(NamedTuple):
 
 
 def fit_one_agent(agent_name: str, episodes: int, **settings: Any) -> int:
-    """Fit one of our agents as a user would, and return the steps that it took."""
-    from rlverdict.agents import BUILT_IN_AGENTS
-    from rlverdict.common.dotted import import_dotted
-    from rlverdict.envs import GridWorld
+    """Fit and store one run as `kedro run` does, and return the steps that it took."""
+    from rlverdict.experiment.engine import Engine
+    from rlverdict.experiment.options import RunOptions
+    from rlverdict.experiment.running.job import Job
 
-    agent = import_dotted(BUILT_IN_AGENTS[agent_name])(
-        GridWorld(**GRID), horizon=HORIZON, n_episodes=episodes, seed=SEED, **settings
-    )
-    agent.fit()
-    agent.export_policy()
-    return agent.history.steps
+    with tempfile.TemporaryDirectory() as folder:
+        with Engine(RunOptions(output_dir=folder, launcher="sequential")) as engine:
+            [outcome] = engine.run([Job(run_of(agent_name, episodes, **settings), evaluate=False)])
+        return outcome.stored.manifest.steps
+
+
+def run_of(agent_name: str, episodes: int, **settings: Any) -> Any:
+    from rlverdict.experiment.cells import cells_of
+    from rlverdict.experiment.spec.models import Experiment
+
+    experiment = {
+        "name": "speed",
+        "seed": SEED,
+        "budget": {"episodes": episodes},
+        "horizon": HORIZON,
+        "train_env": {"id": "rlverdict/GridWorld-v0", "params": GRID},
+        "agents": {agent_name: {"agent_class": agent_name, "init_kwargs": settings}},
+    }
+    return cells_of(Experiment.parse(experiment))[0].run(0)
 
 
 def fit_peer(episodes: int, real_time_dp: bool) -> int:
@@ -109,7 +123,7 @@ def bare_fit() -> Callable[[int], int]:
     from rlverdict.envs import GridWorld
 
     loop, env = numba.njit(error_model="numpy")(bare_optql), GridWorld(**GRID)
-    env_seed = OptQLAgent(env, seed=SEED).env.first_seed
+    env_seed = OptQLAgent(env, seed=run_of("optql", 1).seed).env.first_seed
     return lambda episodes: loop(env.table, np.random.default_rng(env_seed), episodes)
 
 

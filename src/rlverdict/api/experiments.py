@@ -78,7 +78,7 @@ def _stats_of(experiment: Experiment, cell: Cell, n_fit: int, store: Path) -> Ag
         n_fit,
         output_dir=store,
         seed=cell.seed,
-        budget=cell.budget and dict(cell.budget),
+        budget=dict(cell.budget) if cell.budget else None,
     )
     stats._state.more_keys = {key: getattr(experiment, key) for key in _KEYS_OF_EVERY_RUN}
     stats._state.code_folders = cell.folders

@@ -30,7 +30,7 @@ def save(stats: Any, state: Any, path: Path) -> Path:
     path = _with_suffix(path).resolve()
 
     def relative(target: Path | None) -> str | None:
-        return target and Path(os.path.relpath(target, path.parent)).as_posix()
+        return Path(os.path.relpath(target, path.parent)).as_posix() if target else None
 
     content = {
         "format_version": FORMAT_VERSION,

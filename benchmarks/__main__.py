@@ -1,0 +1,28 @@
+"""Every benchmark, one after another: `make bench`. Nothing else should run meanwhile."""
+
+import subprocess
+import sys
+
+BENCHMARKS = (
+    "deep_speed",
+    "tabular_speed",
+    "tabular_scaling",
+    "bootstrap_speed",
+    "kills",
+    "calibration",
+    "learning",
+)
+
+
+def main() -> int:
+    missed = []
+    for name in BENCHMARKS:
+        print(f"\n## {name}\n", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *sys.argv[1:]]).returncode:
+            missed.append(name)
+    print(f"\nMissed a target: {', '.join(missed)}." if missed else "\nEvery target was met.")
+    return len(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
