@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from rlverdict.experiment.facts import AgentFacts, CellFacts, Facts
-from rlverdict.report.words import count, listing
+from rlverdict.report.words import count, listing, shorten
 from rlverdict.stats import Analysis
 
 
@@ -67,6 +67,12 @@ def _tuning(facts: Facts) -> Iterator[str]:
             for agent, (trials, seeds) in efforts.items()
         )
         yield f"Tuning budgets differ: {each}."
+    for study in facts.tuning:
+        if errors := [trial.error or "" for trial in study.trials if trial.state == "failed"]:
+            yield (
+                f"{len(errors)} of {count(len(study.trials), 'tuning trial')} of "
+                f"{names([study.agent])} failed. The first error: {shorten(errors[0], 200)}"
+            )
     untuned = [a.name for a in facts.agents if a.budget and not a.sweep and a.name not in efforts]
     if efforts and untuned:
         yield f"Tuned: {names(list(efforts))}. Not tuned: {names(untuned)}."

@@ -20,6 +20,6 @@ def plan_charts(result: Result, analysis: Analysis) -> list[Chart]:
         *plan_curves(result, analysis),
         *plan_pairs(result, analysis),
         *plan_policies(result),
-        *plan_tuning(result),
+        *plan_tuning(result, analysis),
         *plan_sweeps(result, analysis),
     ]

@@ -29,10 +29,12 @@ def leading_verdicts(analysis: Analysis) -> list[Verdict]:
 
 def headline(analysis: Analysis, verdict: Verdict) -> str:
     """The verdict's headline, with its environment where the report has several."""
-    if analysis.suite_envs:
-        return f"On the suite, {verdict.headline}."
-    several = (analysis.summary["env"] != verdict.env).any()
-    return f"On {verdict.env}, {verdict.headline}." if several else f"{verdict.headline}."
+    words = verdict.headline
+    if not analysis.suite_envs and (analysis.summary["env"] == verdict.env).all():
+        return f"{words}."
+    if verdict.verdict == "withheld":  # the others start with an agent's name
+        words = words[0].lower() + words[1:]
+    return f"On {'the suite' if analysis.suite_envs else verdict.env}, {words}."
 
 
 def cells(analysis: Analysis) -> pd.DataFrame:

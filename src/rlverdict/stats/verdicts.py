@@ -32,7 +32,7 @@ def in_words(
 ) -> Verdict:
     first, second = (b, a) if row.verdict == "worse" else (a, b)
     if row.verdict == "withheld":
-        headline = f"no verdict on {a.agent} against {b.agent}"
+        headline = f"No verdict on {a.agent} against {b.agent}"
         sentences = _why_withheld(row, a, b)
     else:
         headline = f"{first.agent} is better than {second.agent}"

@@ -6,11 +6,18 @@ a kill leaves none RUNNING and loses none.
 
 import os
 from pathlib import Path
-from typing import Literal
 
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
+
+from rlverdict.common.errors import UserError
+from rlverdict.common.names import slug
+from rlverdict.experiment.runs import Identity
+from rlverdict.tuning.methods import quiet_optuna
+from rlverdict.tuning.objective import Objective
+
+_SIZE_OF_THE_STUDY = {"n_trials": 1, "timeout": None, "n_finalists": 1, "n_confirm": 0}
 
 
 class _NoLock:
@@ -23,20 +30,50 @@ class _NoLock:
         pass
 
 
-def open_study(path: Path, name: str, direction: Literal["minimize", "maximize"]) -> optuna.Study:
+def journal_path(objective: Objective) -> Path:
+    """Relative to the store. It changes with whatever could change a trial, and nothing else."""
+    cells = objective.configured({})
+    identity = Identity.of(
+        [
+            (c.env, c.seed, c.budget, c.eval_every, c.identity.key, c.evaluation_identity.key)
+            for c in cells
+        ],
+        objective.spec.model_copy(update=_SIZE_OF_THE_STUDY),
+        list(objective.space.search.items()),
+        sorted(objective.space.pinned),
+        objective.references if objective.is_normalised else None,
+        objective.statistics.lower_is_better,
+    )
+    return Path("studies", f"{slug(objective.agent)}-{identity.key}.log")
+
+
+def open_study(path: Path, objective: Objective) -> optuna.Study:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)  # a kill may have torn the last line
-    storage = JournalStorage(JournalFileBackend(str(path), _NoLock()))  # type: ignore[arg-type]
-    if name in optuna.get_all_study_names(storage):
-        return optuna.load_study(study_name=name, storage=storage)
-    return optuna.create_study(study_name=name, storage=storage, direction=direction)
+    storage = _storage(path)
+    if storage.get_all_studies():
+        return optuna.load_study(study_name=None, storage=storage)
+    return optuna.create_study(
+        study_name=objective.agent, storage=storage, direction=objective.direction
+    )
 
 
-def read_study(path: Path) -> optuna.Study:
-    """A copy in memory, which a user may do anything with."""
-    storage = JournalStorage(JournalFileBackend(str(path), _NoLock()))  # type: ignore[arg-type]
-    stored = optuna.load_study(study_name=None, storage=storage)
-    study = optuna.create_study(study_name=stored.study_name, direction=stored.direction)
-    study.add_trials(stored.trials)
+def read_study(path: Path, n_trials: int | None = None) -> optuna.Study:
+    """A copy in memory, which a user may do anything with; all of it, or its first trials."""
+    if not path.is_file():
+        raise UserError(f"the study {path} is missing. Tune again to restore it.")
+    with quiet_optuna():
+        stored = optuna.load_study(study_name=None, storage=_storage(path))
+        study = optuna.create_study(study_name=stored.study_name, direction=stored.direction)
+    study.add_trials(stored.trials[:n_trials])
     return study
+
+
+def _storage(path: Path) -> JournalStorage:
+    try:
+        return JournalStorage(JournalFileBackend(str(path), _NoLock()))  # type: ignore[arg-type]
+    except (ValueError, KeyError, TypeError, AssertionError):
+        raise UserError(
+            f"the study {path} is damaged. Delete it and tune again; stored runs are reused."
+        ) from None

@@ -10,6 +10,7 @@ from optuna import pruners, samplers
 
 from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.errors import UserError, under_key
+from rlverdict.experiment.runs import derive_seed
 from rlverdict.experiment.spec.tuning import TuningSpec
 
 
@@ -27,17 +28,18 @@ def make_sampler(spec: TuningSpec, seed: int) -> samplers.BaseSampler:
     given = dict(spec.sampler_kwargs)
     if spec.sampler_method == "grid":
         given.pop("search_space", None)
-    # One seed for every trial would make them all draw the same values.
-    seed = (seed + int(given.pop("seed", 0) or 0)) % 2**32
+    if (own_seed := given.pop("seed", None)) is not None:
+        # Used as it is, it would make every trial draw the same values.
+        seed = derive_seed(seed, str(own_seed))
     return _built("sampler_kwargs", cls, {**defaults, "seed": seed}, given)
 
 
-def make_pruner(spec: TuningSpec, n_stages: int) -> pruners.BasePruner:
+def make_pruner(spec: TuningSpec, last_step: int) -> pruners.BasePruner:
     cls, defaults = {
         "none": (pruners.NopPruner, {}),
         "median": (pruners.MedianPruner, {}),
         "halving": (pruners.SuccessiveHalvingPruner, {"min_resource": 1, "reduction_factor": 4}),
-        "hyperband": (pruners.HyperbandPruner, {"max_resource": max(n_stages - 1, 1)}),
+        "hyperband": (pruners.HyperbandPruner, {"max_resource": max(last_step, 1)}),
     }[spec.pruner_method]
     return _built("pruner_kwargs", cls, defaults, spec.pruner_kwargs)
 
@@ -58,6 +60,8 @@ def quiet_optuna() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            # A step that does not divide its range stops short of the end, as documented.
+            warnings.filterwarnings("ignore", "The distribution is specified by")
             yield
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.experiment.fitted import FittedAgents
 from rlverdict.experiment.running import building
@@ -17,6 +18,8 @@ from rlverdict.experiment.running.job import Job, Outcome
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.spec.tuning import TuningSpec
+from rlverdict.experiment.tabulate import scores_of
+from rlverdict.stats.settings import StatisticsSettings
 from rlverdict.tuning.space import Space
 
 
@@ -24,7 +27,7 @@ class Measure(NamedTuple):
     score: float | None
     error: str | None
     steps: int
-    seconds: float
+    training_seconds: float
 
 
 @dataclass(frozen=True)
@@ -34,53 +37,54 @@ class Objective:
     spec: TuningSpec
     space: Space
     references: Mapping[str, tuple[float, float]]
-    lower_is_better: bool
+    statistics: StatisticsSettings
+
+    @property
+    def agent(self) -> str:
+        return self.cells[0].agent
 
     @property
     def direction(self) -> Literal["minimize", "maximize"]:
-        is_cost = self.lower_is_better and self.spec.evaluation_function is None
-        return "minimize" if is_cost else "maximize"
+        is_raw = self.spec.evaluation_function is None and not self.is_normalised
+        return "minimize" if is_raw and self.statistics.lower_is_better else "maximize"
 
     @property
     def is_normalised(self) -> bool:
-        return len(self.cells) > 1
+        """A custom score is not, since the references are for returns."""
+        return len(self.cells) > 1 and self.spec.evaluation_function is None
 
     @cached_property
-    def stages(self) -> list[int | None]:
-        """The points of the budget at which a trial is scored; None is its end."""
+    def stages(self) -> dict[int, int | None]:
+        """Each step that a trial reports, and the point of the budget there; None is its end."""
         cls, budget = self.space.agent_class, self.cells[0].budget
         can_go_on = building.can_pause(cls) or building.overrides(cls, "partial_fit")
         if budget is None or not can_go_on or self.spec.pruner_method == "none":
-            return [None]
+            return {0: None}
         share = Fraction(self.spec.partial_fit_fraction).limit_denominator(10**6)
         ends = {math.ceil(k * share * budget.amount) for k in range(1, math.ceil(1 / share))}
-        return [*sorted(ends - {budget.amount}), None]
+        pauses = sorted(ends - {budget.amount})
+        # Halving never prunes at step 0, so a trial's only pause must not be that step.
+        return dict(enumerate([*pauses, None], start=int(len(pauses) == 1)))
 
-    def configured(self, values: Mapping[str, Any]) -> list[Cell]:
-        """The cells of a trial: no curves, no collectors, and tuning's own evaluation."""
+    def final(self, values: Mapping[str, Any]) -> list[Cell]:
+        """The cells that would be reported if `values` won."""
         return [
             replace(
                 cell,
                 recipe=cell.recipe.model_copy(
                     update={"init_kwargs": self.space.laid_over(cell.recipe.init_kwargs, values)}
                 ),
-                evaluation=cell.evaluation.model_copy(
-                    update={
-                        "env": self.spec.eval_env or cell.recipe.env,
-                        "horizon": self.spec.eval_horizon or cell.evaluation.horizon,
-                        "n_sim": self.spec.n_sim,
-                        "n_sim_curve": 1,
-                        "at": None,
-                    }
-                ),
-                eval_every=0,
-                collectors=(),
-                callbacks=cell.recipe.stopping_callbacks,
             )
             for cell in self.cells
         ]
 
-    def jobs(self, cells: list[Cell], purpose: str, n_fit: int, until: int | None) -> list[Job]:
+    def configured(self, values: Mapping[str, Any]) -> list[Cell]:
+        """The cells of a trial: no collectors, tuning's own evaluation, curves only if scored."""
+        return list(map(self._for_trials, self.final(values)))
+
+    def jobs(
+        self, cells: list[Cell], purpose: str, n_fit: int, until: int | None = None
+    ) -> list[Job]:
         by_rollouts = self.spec.evaluation_function is None
         return [Job(c.run(k, purpose, until), by_rollouts) for c in cells for k in range(n_fit)]
 
@@ -91,33 +95,62 @@ class Objective:
         cost = steps, sum(manifest.seconds for manifest in manifests)
         if failures:
             return Measure(None, failures[0].message, *cost)
-        n_fit = len(jobs) // len(self.cells)
-        try:
-            by_env = [
-                self._score(jobs[start], outcomes[start : start + n_fit])
-                for start in range(0, len(jobs), n_fit)
-            ]
-        except Exception as error:
-            return Measure(None, f"evaluation_function raised {describe_exception(error)}", *cost)
+        if self.spec.evaluation_function is None:
+            by_env = self._mean_returns(jobs, outcomes)
+        else:
+            try:
+                by_env = [self._custom_score(cell.env, jobs, outcomes) for cell in self.cells]
+            except Exception as error:
+                problem = f"evaluation_function raised {describe_exception(error)}"
+                return Measure(None, problem, *cost)
         score = float(np.mean(by_env))
         if not math.isfinite(score):
             return Measure(None, f"the score is {score}", *cost)
         return Measure(score, None, *cost)
 
-    def _score(self, first: Job, outcomes: list[Outcome]) -> float:
-        cell = first.run.cell
-        if self.spec.evaluation_function is None:
-            scores: Any = [outcome.scores.score for outcome in outcomes if outcome.scores]
-        else:
-            function = import_dotted(self.spec.evaluation_function)
-            agents = FittedAgents([o.stored.path for o in outcomes if o.stored], cell.folders)
-            seed = first.run.stream("evaluation")
-            with (
-                closing(agents),
-                closing(cell.evaluation.env.make()) as env,
-                borrowed_globals(seed),
-            ):
-                env.reset(seed=seed)
-                scores = function(list(agents), env, **self.spec.evaluation_function_kwargs)
-        low, high = self.references[cell.env] if self.is_normalised else (0, 1)
-        return (float(np.mean(scores)) - low) / (high - low)
+    def _for_trials(self, cell: Cell) -> Cell:
+        spec = self.spec
+        has_curve = self.statistics.score == "curve_average" and spec.evaluation_function is None
+        evaluation = {
+            "env": spec.eval_env or cell.recipe.env,
+            "horizon": spec.eval_horizon or cell.evaluation.horizon,
+            "n_sim": spec.n_sim,
+            "n_sim_curve": cell.evaluation.n_sim_curve if has_curve else 1,
+            "at": None,
+        }
+        eval_key = ("tuning", "eval_env") if spec.eval_env else cell.env_keys.get("train", ())
+        return replace(
+            cell,
+            evaluation=cell.evaluation.model_copy(update=evaluation),
+            eval_every=cell.eval_every if has_curve else 0,
+            collectors=(),
+            callbacks=cell.recipe.stopping_callbacks,
+            env_keys={**cell.env_keys, "eval": eval_key},
+        )
+
+    def _mean_returns(self, jobs: list[Job], outcomes: list[Outcome]) -> list[float]:
+        """For each environment, the score that the verdict will use."""
+        finished = [(job.run, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
+        scores = scores_of(finished, self.statistics.score)["score"].to_numpy()
+        means = scores.reshape(len(self.cells), -1).mean(axis=1)
+        if self.is_normalised:
+            low, high = np.array([self.references[cell.env] for cell in self.cells]).T
+            means = (high - means if self.statistics.lower_is_better else means - low) / (
+                high - low
+            )
+        return list(means)
+
+    def _custom_score(self, env_name: str, jobs: list[Job], outcomes: list[Outcome]) -> float:
+        own = [
+            (j.run, o) for j, o in zip(jobs, outcomes, strict=True) if j.run.cell.env == env_name
+        ]
+        cell, seed = own[0][0].cell, own[0][0].stream("evaluation")
+        function = import_dotted(self.spec.evaluation_function)
+        kwargs = checked_arguments(function, self.spec.evaluation_function_kwargs, skip=2)
+        agents = FittedAgents([o.stored.path for _, o in own if o.stored], cell.folders)
+        with closing(agents), closing(cell.evaluation.env.make()) as env, borrowed_globals(seed):
+            env.reset(seed=seed)
+            scores = function(list(agents), env, **kwargs)
+        if scores is None:
+            raise TypeError("it returned None instead of a score")
+        return float(np.mean(scores))

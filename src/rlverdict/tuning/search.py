@@ -6,14 +6,17 @@ first. So the study is the same for any number of workers, and a longer one exte
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from time import monotonic
 
 import optuna
+from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.common.dotted import describe_exception
 from rlverdict.experiment.running.job import Job, Outcome
 from rlverdict.experiment.runs import Cell, derive_seed
 from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.tuning.grid import grid_points
 from rlverdict.tuning.methods import make_pruner, make_sampler
 from rlverdict.tuning.objective import Measure, Objective
 
@@ -36,36 +39,39 @@ class Search:
         self.seed = derive_seed(cell.seed, "sampler", cell.agent)
         self.n_trials, self.grid = self.spec.n_trials, []
         if self.spec.sampler_method == "grid":
-            self.grid = objective.space.grid(
-                self.spec.sampler_kwargs.get("search_space"), self.seed
-            )
-            self.n_trials = min(self.n_trials, len(self.grid))
+            self.grid = grid_points(objective.space, self.spec, self.seed)
+            self.n_trials = len(self.grid)
 
     def rounds(self) -> Rounds:
         """Yields jobs and receives their outcomes, until the journal has every trial."""
-        recorded = self.journal.trials
-        size = self.spec.batch_size
-        whole_batches = len(recorded) // size * size
-        pruner = make_pruner(self.spec, len(self.objective.stages))
+        recorded, size = self.journal.trials, self.spec.batch_size
         study = optuna.create_study(
-            study_name=self.journal.study_name, direction=self.journal.direction, pruner=pruner
+            study_name=self.objective.agent, direction=self.journal.direction
         )
-        study.add_trials(recorded[:whole_batches])
+        study.add_trials(self._whole_batches(recorded))
         while len(recorded) < self.n_trials and not self._is_out_of_time(recorded):
-            first = len(study.get_trials(deepcopy=False))
-            numbers = range(first, min(first + size, self.n_trials))
+            started, first = monotonic(), len(self._whole_batches(recorded))
+            # Under Hyperband a sampler would see one bracket's trials, too few to learn from.
+            study.pruner = NopPruner()
             asked = [
-                self._ask(study, n, recorded[n] if n < len(recorded) else None) for n in numbers
+                self._ask(study, n, recorded[n] if n < len(recorded) else None)
+                for n in range(first, min(first + size, self.n_trials))
             ]
+            study.pruner = make_pruner(self.spec, last_step=max(self.objective.stages))
             yield from self._advance(study, [live for live in asked if live])
-            for trial in study.get_trials(deepcopy=False)[len(recorded) :]:
+            new = study.get_trials(deepcopy=False)[len(recorded) :]
+            seconds_each = (monotonic() - started) / len(new)
+            for trial in new:
+                trial.set_user_attr("seconds", seconds_each)
                 self.journal.add_trial(trial)
                 recorded.append(trial)
 
+    def _whole_batches(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
+        return trials[: len(trials) - len(trials) % self.spec.batch_size]
+
     def _is_out_of_time(self, recorded: list[FrozenTrial]) -> bool:
         # Counted at whole batches, so that a kill in the middle of one changes nothing.
-        counted = recorded[: len(recorded) // self.spec.batch_size * self.spec.batch_size]
-        spent = sum(trial.user_attrs.get("seconds", 0) for trial in counted)
+        spent = sum(trial.user_attrs["seconds"] for trial in self._whole_batches(recorded))
         return self.spec.timeout is not None and spent >= self.spec.timeout
 
     def _ask(
@@ -78,15 +84,14 @@ class Search:
         try:
             values = self.objective.space.sample(trial)
         except Exception as error:
-            trial.set_user_attr("error", f"sample_parameters raised {describe_exception(error)}")
+            trial.set_user_attr("error", f"drawing its values raised {describe_exception(error)}")
             study.tell(trial, state=TrialState.FAIL)
             return None
         trial.set_user_attr("init_kwargs", to_json(values))
         return _LiveTrial(trial, recorded, self.objective.configured(values))
 
     def _advance(self, study: optuna.Study, batch: list[_LiveTrial]) -> Rounds:
-        stages = self.objective.stages
-        for stage, until in enumerate(stages):
+        for stage, until in self.objective.stages.items():
             for live in batch:
                 purpose = f"trial {live.trial.number}"
                 jobs = self.objective.jobs(live.cells, purpose, self.spec.n_fit, until)
@@ -95,7 +100,7 @@ class Search:
             going_on = []
             for live in batch:
                 measure = self._measure(live, stage, [next(outcomes) for _ in live.jobs])
-                if _tell(study, live.trial, measure, stage, is_last=stage == len(stages) - 1):
+                if _tell(study, live.trial, measure, stage, is_last=until is None):
                     going_on.append(live)
             batch = going_on
 
@@ -109,8 +114,9 @@ def _tell(
     study: optuna.Study, trial: optuna.Trial, measure: Measure, stage: int, is_last: bool
 ) -> bool:
     """Report one stage, and say whether the trial goes on."""
-    trial.set_user_attr("steps", measure.steps)
-    trial.set_user_attr("seconds", measure.seconds)
+    for name, cost in ("steps", measure.steps), ("training_seconds", measure.training_seconds):
+        # A run's costs are totals, but a failed one does not know all of its own.
+        trial.set_user_attr(name, max(cost, trial.user_attrs.get(name, 0)))
     if measure.score is None:
         trial.set_user_attr("error", measure.error)
         study.tell(trial, state=TrialState.FAIL)

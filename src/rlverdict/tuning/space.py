@@ -1,24 +1,21 @@
 """An agent's search space: its `search:` block, or else its class's `sample_parameters`."""
 
-import itertools
 import json
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.trial import BaseTrial, FixedTrial
+from optuna.distributions import BaseDistribution
+from optuna.trial import BaseTrial, FixedTrial, FrozenTrial
 
 from rlverdict.agents.base import Agent
-from rlverdict.common.errors import SettingError
 from rlverdict.experiment.running.building import constructor_parameters
 from rlverdict.experiment.spec.tuning import Range
 from rlverdict.experiment.store.fingerprint import to_json
 
-_MOST_GRID_POINTS = 1_000_000
+N_PROBES = 10
+"""Random draws that stand for a space before it is searched."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +27,20 @@ class Space:
 
     def sample(self, trial: BaseTrial) -> dict[str, Any]:
         """Constructor arguments, with the values that the class derives from its suggestions."""
+        asking: Any = _AnyChoices(trial)
         if self.search:
-            values = {name: self._suggest(trial, name) for name in self.search}
+            values = {name: self._suggest(asking, name) for name in self.search}
         else:
-            values = self.agent_class.sample_parameters(trial)
-        pinned = set(map(self._own_spelling, self.pinned))
-        return {name: v for name, v in values.items() if self._own_spelling(name) not in pinned}
+            values = self.agent_class.sample_parameters(asking)
+        if not isinstance(values, Mapping):
+            raise TypeError(f"it must return a dict of arguments, not {type(values).__name__}")
+        return {name: value for name, value in values.items() if not self.is_pinned(name)}
 
-    def values_at(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return self.sample(FixedTrial(dict(params)))
+    def values_at(self, trial: FrozenTrial) -> dict[str, Any]:
+        return self.sample(FixedTrial(trial.params, trial.number))
+
+    def is_pinned(self, name: str) -> bool:
+        return self._own_spelling(name) in map(self._own_spelling, self.pinned)
 
     def laid_over(
         self, init_kwargs: Mapping[str, Any], values: Mapping[str, Any]
@@ -51,54 +53,60 @@ class Space:
         trial = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)).ask()
         return trial, self.sample(trial)
 
-    def grid(self, listed: Mapping[str, list[Any]] | None, seed: int) -> list[dict[str, Any]]:
-        """Every combination, shuffled so that a search that ends early is not lopsided."""
-        if listed is None:
-            distributions = self.random_trial(seed)[0].distributions
-            listed = {name: _all_values(name, d) for name, d in distributions.items()}
-        if math.prod(map(len, listed.values())) > _MOST_GRID_POINTS:
-            problem = f"the grid has over {_MOST_GRID_POINTS:,} points; use random or tpe."
-            raise SettingError(("tuning", "sampler_method"), problem)
-        points = [dict(zip(listed, v, strict=True)) for v in itertools.product(*listed.values())]
-        return [points[index] for index in np.random.default_rng(seed).permutation(len(points))]
+    def distributions(self) -> dict[str, BaseDistribution]:
+        """What is suggested, over several draws because one suggestion may depend on another."""
+        found: dict[str, BaseDistribution] = {}
+        for seed in range(N_PROBES):
+            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+            study.optimize(lambda trial: len(self.sample(trial)), n_trials=1, catch=Exception)
+            found = study.trials[0].distributions | found
+        return found
 
     def _suggest(self, trial: BaseTrial, name: str) -> Any:
         dimension = self.search[name]
         if not isinstance(dimension, Range):
-            # Optuna stores plain values only, so a list such as [64, 64] goes by its text.
-            labels = [_label(choice) for choice in dimension]
-            return dimension[labels.index(trial.suggest_categorical(name, labels))]
+            return trial.suggest_categorical(name, dimension)
         low, high, step, log = dimension.low, dimension.high, dimension.step, dimension.log
-        if all(isinstance(n, int) for n in (low, high, step or 1)) and not self._is_float(name):
+        if self._takes_whole_numbers(name, (low, high, step or 1)):
             return trial.suggest_int(name, int(low), int(high), step=int(step or 1), log=log)
         return trial.suggest_float(name, low, high, step=step, log=log)
 
-    def _is_float(self, name: str) -> bool:
+    def _takes_whole_numbers(self, name: str, written: Sequence[float]) -> bool:
+        """The agent's own type decides, since YAML reads 1 as an int and 1e3 as a float."""
         field = self.agent_class.Settings.model_fields.get(self._own_spelling(name))
         parameter = constructor_parameters(self.agent_class)[0].get(name, field)
-        if parameter is None:
+        hints = [parameter.annotation, *get_args(parameter.annotation)] if parameter else []
+        if parameter and (float in hints or isinstance(parameter.default, float)):
             return False
-        hint = parameter.annotation
-        return isinstance(parameter.default, float) or float in (hint, *get_args(hint))
+        if int in hints:
+            return all(number % 1 == 0 for number in written)
+        return all(isinstance(number, int) for number in written)
 
     def _own_spelling(self, name: str) -> str:
         return self.agent_class.Settings.other_spellings.get(name, name)
 
 
-def _label(choice: Any) -> Any:
-    is_plain = choice is None or isinstance(choice, str | int | float)
-    return choice if is_plain else json.dumps(to_json(choice))
+class _AnyChoices:
+    """A trial whose choices may be anything. Optuna stores only plain values faithfully, so a
+    choice such as (64, 64) goes by its text."""
+
+    def __init__(self, trial: BaseTrial) -> None:
+        self._trial = trial
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trial, name)
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        by_label: dict[Any, Any] = {}
+        for index, choice in enumerate(choices):
+            label = label_of(choice)
+            if label in by_label and isinstance(label, str) and not isinstance(choice, str):
+                label = f"{label} #{index}"  # two objects of one class
+            by_label.setdefault(label, choice)
+        return by_label[self._trial.suggest_categorical(name, list(by_label))]
 
 
-def _all_values(name: str, distribution: BaseDistribution) -> list[Any]:
-    if isinstance(distribution, CategoricalDistribution):
-        return list(distribution.choices)
-    low, high, step = (getattr(distribution, part) for part in ("low", "high", "step"))
-    if step is None:
-        raise SettingError(
-            ("tuning", "sampler_method"),
-            f"a grid cannot cover '{name}', which is a continuous range. List its values under "
-            "the agent's `search`, or in sampler_kwargs.search_space.",
-        )
-    count = min(round((high - low) / step), _MOST_GRID_POINTS) + 1
-    return [min(round(low + index * step, 12), high) for index in range(count)]
+def label_of(choice: Any) -> Any:
+    """How a study stores a choice."""
+    plain = to_json(choice)
+    return json.dumps(plain) if isinstance(plain, list | dict) else plain

@@ -1,38 +1,33 @@
 """What a report says about a finished study."""
 
-from collections.abc import Mapping
-
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.experiment.facts import TrialFacts, TuningFacts
 from rlverdict.experiment.spec.environment import short_name
+from rlverdict.tuning.journal import journal_path
 from rlverdict.tuning.objective import Measure, Objective
+from rlverdict.tuning.selection import Selection
 
 _STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 _FEWEST_TRIALS_FOR_IMPORTANCE = 4
 
 
-def study_facts(
-    study: optuna.Study,
-    journal: str,
-    objective: Objective,
-    confirmed: Mapping[int, Measure],
-    chosen: FrozenTrial,
-) -> TuningFacts:
-    spec, trials = objective.spec, study.trials
+def study_facts(selection: Selection) -> TuningFacts:
+    objective, confirmed, chosen = selection.objective, selection.confirmed, selection.chosen()
+    spec, trials = objective.spec, selection.trials()
     costs = [trial.user_attrs for trial in trials] + [m._asdict() for m in confirmed.values()]
     return TuningFacts(
-        agent=objective.cells[0].agent,
-        study=journal,
+        agent=objective.agent,
+        study=journal_path(objective).as_posix(),
         sampler=spec.sampler_method,
         pruner=spec.pruner_method if len(objective.stages) > 1 else "none",
         n_fit=spec.n_fit,
         n_confirm=spec.n_confirm if confirmed else 0,
         steps=sum(cost.get("steps", 0) for cost in costs),
-        seconds=sum(cost.get("seconds", 0) for cost in costs),
+        seconds=sum(cost.get("training_seconds", 0) for cost in costs),
         trials=[_trial_facts(trial, confirmed.get(trial.number)) for trial in trials],
-        importances=_importances(study),
+        importances=_importances(trials, objective),
         chosen_trial=chosen.number,
         chosen=chosen.user_attrs["init_kwargs"],
         tuning_score=chosen.value,
@@ -52,20 +47,25 @@ def _trial_facts(trial: FrozenTrial, confirmed: Measure | None) -> TrialFacts:
     )
 
 
-def _importances(study: optuna.Study) -> dict[str, float]:
+def _importances(trials: list[FrozenTrial], objective: Objective) -> dict[str, float]:
     """Judged at the first stage that pruned: the complete trials are few, and all good."""
-    scored = [trial for trial in study.trials if trial.intermediate_values]
-    stage = min(max(trial.intermediate_values) for trial in scored if trial.value is not None)
-    level = optuna.create_study(direction=study.direction)
+    stage = min(max(trial.intermediate_values) for trial in trials if trial.value is not None)
+    level = optuna.create_study(direction=objective.direction)
     level.add_trials(
         optuna.trial.create_trial(
             params=t.params, distributions=t.distributions, value=t.intermediate_values[stage]
         )
-        for t in scored
+        for t in trials
         if stage in t.intermediate_values
     )
-    values = {trial.value for trial in level.trials}
-    if len(level.trials) < _FEWEST_TRIALS_FOR_IMPORTANCE or len(values) == 1:
+    scored = level.get_trials(deepcopy=False)
+    varied = [
+        name
+        for name in optuna.search_space.intersection_search_space(scored)
+        if len({t.params[name] for t in scored}) > 1 and not objective.space.is_pinned(name)
+    ]
+    is_flat = len({trial.value for trial in scored}) == 1
+    if len(scored) < _FEWEST_TRIALS_FOR_IMPORTANCE or is_flat or len(varied) < 2:
         return {}
-    found = optuna.importance.get_param_importances(level)
+    found = optuna.importance.get_param_importances(level, params=varied)
     return {name: float(share) for name, share in found.items()}

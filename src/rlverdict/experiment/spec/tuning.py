@@ -1,5 +1,6 @@
 """The `tuning:` block and an agent's `search:` space."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -10,7 +11,7 @@ from rlverdict.experiment.spec.environment import EnvSpec
 
 
 class Range(FrozenModel):
-    """Numbers from `low` to `high`; whole ones if both ends are, unless the agent takes a float."""
+    """Numbers from `low` to `high`; whole ones if the agent takes an int, or both ends are."""
 
     low: int | float
     high: int | float
@@ -19,6 +20,9 @@ class Range(FrozenModel):
 
     @model_validator(mode="after")
     def _can_be_sampled(self) -> Self:
+        for end in ("low", "high"):
+            if not math.isfinite(getattr(self, end)):
+                raise SettingError((end,), "must be a finite number.")
         if self.high < self.low:
             raise SettingError(("high",), f"must be at least low ({self.low}).")
         if self.log and self.low <= 0:
@@ -43,7 +47,7 @@ class TuningSpec(FrozenModel):
     n_trials: int = Field(20, ge=1)
     """Configurations tried for each agent."""
     timeout: float | None = Field(None, gt=0)
-    """No batch starts once an agent's trials have trained for this many seconds in all."""
+    """No batch starts once the search has lasted this many seconds, over all its commands."""
     n_fit: int = Field(2, ge=1)
     """Seeds for each trial."""
     n_sim: int = Field(10, ge=1)
@@ -52,7 +56,7 @@ class TuningSpec(FrozenModel):
     sampler_kwargs: dict[str, Any] = {}
     pruner_method: Literal["halving", "median", "hyperband", "none"] = "halving"
     pruner_kwargs: dict[str, Any] = {}
-    partial_fit_fraction: float = Field(0.25, gt=0, le=1)
+    partial_fit_fraction: float = Field(0.25, ge=0.001, le=1)
     """The share of the budget between a trial's intermediate scores."""
     batch_size: int = Field(4, ge=1)
     """Trials in flight for each agent. It changes the search, which `n_jobs` never does."""

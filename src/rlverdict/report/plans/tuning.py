@@ -9,11 +9,12 @@ from rlverdict.experiment.result import Result
 from rlverdict.report.charts import Axis, Bars, Chart, Key, Line, Mark, Panel, Points, Style
 from rlverdict.report.palette import GREY, agent_styles
 from rlverdict.report.words import assignments, labels, number, shorten
+from rlverdict.stats import Analysis
 
 _MOST_PARAMETERS = 12
 
 
-def plan_tuning(result: Result) -> Iterator[Chart]:
+def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
     styles, studies = agent_styles(result), result.facts.tuning
     if not studies:
         return
@@ -23,12 +24,12 @@ def plan_tuning(result: Result) -> Iterator[Chart]:
         section="tuning",
         title="Tuning history",
         caption=(
-            "Each trial's score on the tuning seeds. The chosen trial need not be the highest when "
+            "Each trial's score on the tuning seeds. The chosen trial need not be the best when "
             "finalists were rerun on further seeds. "
             + "A pruned trial shows the last score that it reported. " * pruned
             + "Failed trials have no score and are counted in the table."
         ),
-        panels=[_history(study, styles[study.agent]) for study in studies],
+        panels=[_history(study, styles[study.agent], analysis) for study in studies],
         legend=[
             Key(Style("trial", GREY), "point"),
             *[Key(Style("pruned", GREY, hollow=True), "point")] * pruned,
@@ -49,14 +50,16 @@ def plan_tuning(result: Result) -> Iterator[Chart]:
         )
 
 
-def _history(study: TuningFacts, style: Style) -> Panel:
+def _history(study: TuningFacts, style: Style, analysis: Analysis) -> Panel:
     scored = [t for t in study.trials if t.score is not None and np.isfinite(t.score)]
     scored.sort(key=lambda trial: trial.number)
     complete = [trial for trial in scored if trial.state == "complete"]
     last = max((trial.number for trial in study.trials), default=0)
     marks: list[Mark] = []
     if complete:
-        best = np.maximum.accumulate(np.array([trial.score for trial in complete], dtype=float))
+        is_cost = analysis.settings.lower_is_better and not (study.normalised or study.custom_score)
+        better = np.minimum if is_cost else np.maximum
+        best = better.accumulate(np.array([trial.score for trial in complete], dtype=float))
         numbers = [*(trial.number for trial in complete), last]
         line = Style("best so far", style.colour)
         marks.append(Line(line, numbers, np.append(best, best[-1]), stepped=True))

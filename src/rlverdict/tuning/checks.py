@@ -1,0 +1,110 @@
+"""From an experiment to what is tuned, with every mistake that shows before training."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from optuna.distributions import CategoricalDistribution
+
+from rlverdict.common.arguments import checked_arguments
+from rlverdict.common.dotted import describe_exception, import_dotted
+from rlverdict.common.errors import SettingError, UserError, under_key, unknown_key
+from rlverdict.experiment.preflight import preflight
+from rlverdict.experiment.running.building import agent_class_of
+from rlverdict.experiment.runs import Cell
+from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.spec.tuning import TuningSpec
+from rlverdict.tuning.grid import SEARCH_SPACE_KEY, grid_points, listed_values
+from rlverdict.tuning.methods import make_pruner, make_sampler, quiet_optuna
+from rlverdict.tuning.objective import Objective
+from rlverdict.tuning.space import N_PROBES, Space
+
+
+def objectives_of(experiment: Experiment, cells: Sequence[Cell]) -> dict[str, Objective]:
+    """The agents that have something to tune, each checked as far as it can be untrained."""
+    spec, objectives = experiment.tuning or TuningSpec(), {}
+    with quiet_optuna():
+        for name in experiment.tunable_agents:
+            own = [cell for cell in cells if cell.agent == name]
+            with under_key("agents", name):
+                cls = agent_class_of(own[0].recipe)
+            space = Space(cls, experiment.agents[name].search, experiment.global_init_kwargs)
+            objective = Objective(own, spec, space, experiment.references, experiment.statistics)
+            _refuse_searching_globals(objective)
+            if values := _valid_values(objective):
+                _check_scores_are_comparable(objective, values)
+                objectives[name] = objective
+        if not objectives:
+            problem = "no agent has anything to tune. Give one a `search`, or remove this block."
+            raise SettingError(("tuning",), problem)
+        _check_sampler(spec, list(objectives.values()))
+        make_pruner(spec, last_step=1)
+    _check_evaluation_function(spec)
+    return objectives
+
+
+def _refuse_searching_globals(objective: Objective) -> None:
+    for name in filter(objective.space.is_pinned, objective.space.search):
+        problem = "global_init_kwargs fixes this for every agent; remove it there or here."
+        raise SettingError(("agents", objective.agent, "search", name), problem)
+
+
+def _valid_values(objective: Objective) -> dict[str, Any]:
+    """A point of the space that builds. A few invalid points are only failed trials."""
+    faults: list[UserError] = []
+    for draw in range(N_PROBES):
+        try:
+            values = objective.space.random_trial(draw)[1]
+        except Exception as error:
+            problem = f"sample_parameters raised {describe_exception(error)}"
+            faults.append(SettingError(("agents", objective.agent), problem))
+            continue
+        try:
+            # The final runs too, or a mistake in their evaluation would show after the search.
+            for cell in [*objective.final(values), *objective.configured(values)] if values else ():
+                preflight(cell)
+        except UserError as fault:
+            faults.append(fault)
+        else:
+            return values
+    raise faults[0]
+
+
+def _check_scores_are_comparable(objective: Objective, values: dict[str, Any]) -> None:
+    for cell in objective.configured(values):
+        if objective.is_normalised and cell.env not in objective.references:
+            problem = "tuning across a suite averages its scores, so add normalise: {low, high}."
+            raise SettingError(("envs", cell.env), problem)
+        by_rollouts = objective.spec.evaluation_function is None
+        if by_rollouts and "horizon" in values and cell.evaluation.horizon is None:
+            raise SettingError(
+                ("eval_horizon",),
+                f"the horizon of '{cell.agent}' is tuned, so its trials would be scored over "
+                "different lengths. Fix one, such as eval_horizon: 100.",
+            )
+
+
+def _check_sampler(spec: TuningSpec, objectives: list[Objective]) -> None:
+    make_sampler(spec, seed=0)
+    if spec.sampler_method == "grid":
+        suggested = {name for each in objectives for name in each.space.distributions()}
+        for name in listed_values(spec).keys() - suggested:
+            with under_key(*SEARCH_SPACE_KEY):
+                raise unknown_key(name, suggested)
+        for objective in objectives:
+            grid_points(objective.space, spec, seed=0)
+    for objective in objectives if spec.sampler_method == "cmaes" else ():
+        suggestions = objective.space.distributions().values()
+        if all(isinstance(each, CategoricalDistribution) for each in suggestions):
+            problem = f"cmaes needs a range, but '{objective.agent}' has only choices. Use tpe."
+            raise SettingError(("tuning", "sampler_method"), problem)
+
+
+def _check_evaluation_function(spec: TuningSpec) -> None:
+    if spec.evaluation_function is None:
+        return
+    with under_key("tuning", "evaluation_function"):
+        function = import_dotted(spec.evaluation_function)
+        if not callable(function):
+            raise UserError("should name a function f(agents, env) that returns a score.")
+    with under_key("tuning", "evaluation_function_kwargs"):
+        checked_arguments(function, spec.evaluation_function_kwargs, skip=2)
