@@ -1,0 +1,131 @@
+"""Each twin against the environment that it stands in for."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlverdict.agents import Limit
+from rlverdict.agents.deep.twins.standing_in import StandIn, can_stand_in
+from rlverdict.agents.deep.twins.stepping import may_step, observe, step
+from rlverdict.agents.history import History
+from rlverdict.agents.training_env import TrainingEnv
+from rlverdict.envs.ball import BallBenchmark, PBall2D
+from rlverdict.envs.mountain_car import MountainCar
+from rlverdict.envs.twin_rooms import TwinRooms
+
+TILTED = {"A": [[0.9, 0.2], [-0.1, 1.1]], "B": [[3, 1], [0, 2]], "reward_smoothness": (1.5,)}
+ENVS = {
+    "CartPole": lambda: gym.make("CartPole-v1"),
+    "Acrobot": lambda: gym.make("Acrobot-v1", max_episode_steps=90),
+    "MountainCar": lambda: gym.make("MountainCar-v0", goal_velocity=0.01),
+    "Pendulum": lambda: gym.make("Pendulum-v1", g=9.0, max_episode_steps=60),
+    "sparse car": MountainCar,
+    "ball benchmark": lambda: BallBenchmark(5),
+    "diamond": lambda: PBall2D(p=1, mu_init=(0.9, 0.9), **TILTED),
+    "3-norm": lambda: PBall2D(p=3, **TILTED),
+    "square": lambda: PBall2D(p=np.inf, **TILTED),
+    "rooms": lambda: gym.wrappers.TimeLimit(TwinRooms(0.01, 0.05), 25),
+}
+
+
+def training(env, seed=0, horizon=None):
+    history = History()
+    history.step_records = []
+    return TrainingEnv(env, history, seed, horizon)
+
+
+def purposeful_action(name, observation, rng):
+    """Often one that leads to the goal or a wall, which random play would seldom reach."""
+    if name == "Pendulum":
+        return np.float32([np.clip(rng.normal() + observation[2], -2, 2)])
+    if name == "rooms":
+        return rng.integers(4) if rng.random() < 0.2 else 0 if observation[0] % 1 < 0.75 else 2
+    if name in ("MountainCar", "sparse car", "Acrobot") and rng.random() < 0.95:
+        return 2 * int(observation[-1] > 0)
+    return rng.integers({"CartPole": 2, "ball benchmark": 5}.get(name, 3))
+
+
+@pytest.mark.parametrize("name", ENVS)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 2**31), horizon=st.sampled_from([None, 170, 7]))
+def test_a_twin_matches_step_for_step_and_hands_back_at_any_point(name, seed, horizon):
+    real, doubled = (training(ENVS[name](), seed, horizon) for _ in range(2))
+    rng, found, expected = np.random.default_rng(seed), [], []
+    assert can_stand_in([doubled])
+
+    def play_real():
+        action = purposeful_action(name, real.observe(), rng)
+        played = real.play(action)
+        expected.append(
+            [*played.observation, *played.next_observation, played.reward, *played[4:6]]
+        )
+        return action
+
+    for length in rng.integers(1, 150, 4):
+        limit = Limit(steps=real.history.steps + length)
+        with StandIn([doubled]) as stand_in, stand_in.block(limit) as twins:
+            while may_step(twins):
+                observe(twins, 0)
+                before = twins.observations[0].copy()
+                outcome = step(twins, 0, float(np.squeeze(play_real())))
+                found.append([*before, *twins.observations[0], *outcome])
+        for _ in range(5):
+            doubled.observe()
+            played = doubled.play(play_real())
+            found.append(
+                [*played.observation, *played.next_observation, played.reward, *played[4:6]]
+            )
+
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+    assert doubled.np_random.bit_generator.state == real.np_random.bit_generator.state
+    ours, theirs = doubled.history, real.history
+    assert (ours.steps, ours.end_steps, ours.lengths) == (
+        theirs.steps,
+        theirs.end_steps,
+        theirs.lengths,
+    )
+    np.testing.assert_allclose(ours.returns, theirs.returns, rtol=1e-6)
+    for episode, reference in zip(ours.step_records, theirs.step_records, strict=True):
+        np.testing.assert_allclose(
+            *([np.hstack(r) for r in e] for e in (episode, reference)), atol=1e-6
+        )
+
+
+def changed(env_id, **attributes):
+    env = gym.make(env_id)
+    vars(env.unwrapped).update(attributes)
+    return env
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: changed("CartPole-v1", gravity=1.6),
+        lambda: changed("CartPole-v1", step=print),
+        lambda: changed("CartPole-v1", action_space=gym.spaces.Discrete(1)),
+        lambda: changed("Acrobot-v1", AVAIL_TORQUE=np.array([-2, 0, 2])),
+        lambda: changed("MountainCar-v0", force=0.002),
+        lambda: changed("Pendulum-v1", action_space=gym.spaces.Box(-1, 1)),
+        lambda: gym.make("CartPole-v1", sutton_barto_reward=True),
+        lambda: gym.make("CartPole-v1", render_mode="rgb_array"),
+        lambda: gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1")),
+        lambda: gym.wrappers.ClipReward(TwinRooms(), 0, 0.5),
+        type("Subclass", (CartPoleEnv,), {}),
+        lambda: gym.make("MountainCarContinuous-v0"),
+    ],
+)
+def test_a_modified_environment_has_no_twin(make):
+    assert not can_stand_in([training(make())])
+
+
+@pytest.mark.parametrize(("name", "value"), [("LINK_MOI", 2.0), ("_terminal", lambda self: False)])
+def test_a_patched_class_has_no_twin(monkeypatch, name, value):
+    monkeypatch.setattr(AcrobotEnv, name, value)
+    assert not can_stand_in([training(AcrobotEnv())])
+
+
+def test_copies_that_differ_have_no_twin():
+    assert not can_stand_in([training(BallBenchmark(1)), training(BallBenchmark(2))])
