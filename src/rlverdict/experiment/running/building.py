@@ -1,6 +1,7 @@
 """From a recipe to an agent."""
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +9,13 @@ import gymnasium as gym
 
 from rlverdict.agents.base import Agent
 from rlverdict.agents.budget import Budget
+from rlverdict.agents.sb3.detection import import_with_extra, is_algorithm
 from rlverdict.common.arguments import (
     Parameters,
     checked_arguments,
     match_arguments,
     parameters_of,
 )
-from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.experiment.runs import Recipe
 
@@ -23,9 +24,14 @@ _FORWARDING = "def __init__(self, env, …, **kwargs): super().__init__(env, **k
 
 def agent_class_of(recipe: Recipe) -> type[Agent]:
     with under_key("agent_class"):
-        cls = import_dotted(recipe.agent_class)
+        cls = import_with_extra(recipe.agent_class)
+    if is_algorithm(cls):
+        from rlverdict.agents.sb3.adapter import adapter_for
+
+        return adapter_for(cls)
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
-        problem = f"{getattr(cls, '__name__', cls)} must extend rlverdict.agents.Agent."
+        name = getattr(cls, "__name__", cls)
+        problem = f"{name} must extend rlverdict.agents.Agent or a Stable-Baselines3 algorithm."
         raise SettingError(("agent_class",), problem)
     return cls
 
@@ -52,12 +58,21 @@ def build_agent(
             raise SettingError(("init_kwargs", *error.key), error.problem) from None
         raise
     agent.has_read_budget |= "n_episodes" in given
+    if not hasattr(cls, "algorithm_parameters") and (
+        lost := getattr(given_env, "only_for_sb3", ())
+    ):
+        warnings.warn(
+            f"{cls.__name__} trains without what {recipe.env.label} declares for "
+            f"Stable-Baselines3 alone: {', '.join(lost)}.",
+            stacklevel=1,
+        )
     return agent
 
 
 def constructor_parameters(cls: type[Agent]) -> tuple[Parameters, list[str]]:
-    """The parameters of each `__init__` down to `Agent`'s, and the names in its `Settings`."""
-    parameters: Parameters = {}
+    """The parameters of each `__init__` down to `Agent`'s, with those that an adapter passes on,
+    and the names in its `Settings`."""
+    parameters: Parameters = getattr(cls, "algorithm_parameters", dict)()
     for ancestor in cls.__mro__[: cls.__mro__.index(Agent)]:
         if "__init__" not in vars(ancestor):
             continue
@@ -108,8 +123,9 @@ def fit_arguments(agent: Agent, recipe: Recipe) -> dict[str, Any]:
 
 
 def settings_in_force(agent: Agent, recipe: Recipe) -> Mapping[str, Any]:
-    """The agent's hyperparameters, defaults included."""
+    """The agent's hyperparameters, defaults included, and what it chose to compute with."""
     parameters, _ = constructor_parameters(type(agent))
     own = {name: recipe.init_kwargs.get(name, p.default) for name, p in parameters.items()}
     own.pop("n_episodes", None)
-    return {**dict(agent.settings), **own, "horizon": agent.horizon, **recipe.fit_kwargs}
+    settings = {**dict(agent.settings), **own, "horizon": agent.horizon, **recipe.fit_kwargs}
+    return {**settings, **getattr(agent, "implementation", {})}

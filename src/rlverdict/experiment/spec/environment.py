@@ -6,8 +6,8 @@ from typing import Any, Self
 import gymnasium as gym
 from pydantic import Field, field_validator, model_validator
 
+from rlverdict.agents.sb3.detection import import_with_extra, is_vectorised
 from rlverdict.common.arguments import checked_arguments, match_arguments, parameters_of
-from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.common.model import FrozenModel
 from rlverdict.envs.making import gym_make, registered_spec
@@ -85,7 +85,13 @@ class EnvSpec(FrozenModel):
     def label(self) -> str:
         if self.constructor in (gym_make, "rlverdict.envs.gym_make") and "id" in self.params:
             return self.name or str(self.params["id"])
-        return self.name or (self.id or short_name(self.constructor)).rpartition(":")[2]
+        env_id = self.id or self.params.get("env_id")  # as Stable-Baselines3's constructors say
+        return (
+            self.name
+            or (env_id if isinstance(env_id, str) else short_name(self.constructor)).rpartition(
+                ":"
+            )[2]
+        )
 
     def describe(self) -> str:
         if self.constructor is copy.deepcopy:
@@ -99,28 +105,65 @@ class EnvSpec(FrozenModel):
             return registered_spec(self.id).entry_point if self.id else self.constructor
 
     def make(self, **more_params: Any) -> gym.Env:
-        env = self._make_bare({**self.params, **more_params})
+        """A new environment; of a vectorised one, a single copy."""
+        env, n_envs = self._make_bare({**self.params, **more_params})
         for index, wrapper in enumerate(self.wrappers):
             with under_key("wrappers", index):
-                wrap = import_dotted(our_name(wrapper.constructor))
-                env = wrap(env, **checked_arguments(wrap, wrapper.params, skip=1))
+                wrap = import_with_extra(our_name(wrapper.constructor))
+                env = wrap(_suited_to(wrap, env), **checked_arguments(wrap, wrapper.params, skip=1))
+        if is_vectorised(type(env)):
+            from rlverdict.agents.sb3.vectorised import OneCopy
+
+            return OneCopy(env, n_envs)
         return env
 
-    def _make_bare(self, params: dict[str, Any]) -> gym.Env:
+    def _make_bare(self, params: dict[str, Any]) -> tuple[Any, int]:
         entry_point = self.entry_point()
         with under_key("id" if self.id else "constructor"):
-            constructor = import_dotted(entry_point)
+            constructor = import_with_extra(entry_point)
         with under_key("params"):
             if self.id is None:
-                env = constructor(**checked_arguments(constructor, params))
+                env, n_envs = _constructed(constructor, checked_arguments(constructor, params))
             else:
                 parameters, takes_any = parameters_of(constructor)
                 given = {**registered_spec(self.id).kwargs, **params}
                 also = [*_OPTIONS_OF_MAKE, *(given if takes_any else ())]
-                env = gym_make(self.id, **match_arguments(parameters, given, also))
-        if not isinstance(env, gym.Env):
+                env, n_envs = gym_make(self.id, **match_arguments(parameters, given, also)), 1
+        if not (isinstance(env, gym.Env) or is_vectorised(type(env))):
             raise UserError(f"{self.label} made a {type(env).__name__}, not a gymnasium.Env.")
-        return env
+        return env, n_envs
+
+
+def _constructed(constructor: Any, arguments: dict[str, Any]) -> tuple[Any, int]:
+    """The environment, and the number of copies that it stands for if it is vectorised."""
+    copies = parameters_of(constructor)[0].get("n_envs")
+    if copies is None:
+        return constructor(**arguments), 1
+    n_envs = arguments.get("n_envs", copies.default)
+    if not isinstance(n_envs, int) or n_envs < 1:
+        raise SettingError(("n_envs",), f"should be a whole number from 1, but found {n_envs!r}.")
+    if getattr(constructor, "__module__", "").startswith("stable_baselines3."):
+        from rlverdict.agents.sb3.vectorised import constructor_arguments
+
+        arguments = constructor_arguments(constructor, arguments)
+    env = constructor(**{**arguments, "n_envs": 1})
+    if isinstance(env, gym.Env) and n_envs > 1:  # the argument meant something else
+        env.close()
+        return constructor(**arguments), 1
+    return env, n_envs
+
+
+def _suited_to(wrap: Any, env: Any) -> Any:
+    if is_vectorised(wrap) and isinstance(env, gym.Env):
+        from rlverdict.agents.sb3.vectorised import vectorise
+
+        return vectorise(env)
+    if is_vectorised(type(env)) and isinstance(wrap, type) and issubclass(wrap, gym.Wrapper):
+        raise UserError(
+            f"{wrap.__name__} wraps a single environment, but this one is vectorised. "
+            "Put it before the vectorised wrappers, or give it as params.wrapper_class."
+        )
+    return env
 
 
 class Normalisation(FrozenModel):

@@ -1,4 +1,5 @@
-"""Stored policies: arrays wherever the agent offers them, else a pickle."""
+"""Stored policies: arrays wherever the agent offers them, Stable-Baselines3's own archive for
+its algorithms, else a pickle."""
 
 import io
 from collections.abc import Hashable
@@ -16,6 +17,9 @@ from rlverdict.experiment.running.building import build_agent, describes_policy
 from rlverdict.experiment.runs import Recipe
 from rlverdict.experiment.store import pickling
 
+PICKLED_SUFFIXES = (".pkl", ".zip")
+"""Files that run code when they are read."""
+
 
 class FrozenPolicy(NamedTuple):
     suffix: str
@@ -27,6 +31,8 @@ class FrozenPolicy(NamedTuple):
 
 
 def freeze(agent: Agent) -> FrozenPolicy:
+    if hasattr(agent, "export_archive"):
+        return FrozenPolicy(".zip", agent.export_archive())
     arrays = agent.export_policy() if describes_policy(type(agent), "export_policy") else None
     if arrays is None:
         return FrozenPolicy(".pkl", _pickled(agent))
@@ -47,6 +53,9 @@ def thaw(
         parts.update(history=History(), factory=recipe.env.make)
         return pickling.load(policy.data, parts.__getitem__)
     agent = build_agent(recipe, seed, budget, env)
+    if hasattr(agent, "import_archive"):
+        agent.import_archive(policy.data)
+        return agent
     with np.load(io.BytesIO(policy.data), allow_pickle=False) as arrays:
         agent.import_policy(dict(arrays))
     return agent

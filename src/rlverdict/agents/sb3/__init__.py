@@ -1,0 +1,1 @@
+"""Stable-Baselines3's and sb3-contrib's algorithms as agents."""

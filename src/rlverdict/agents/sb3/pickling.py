@@ -1,0 +1,58 @@
+"""Stand-ins that pickle as the parts of a model which cannot, or only wastefully."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecEnvWrapper
+
+
+class _StandIn:
+    """Unpickles as `function(*arguments)`."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.call
+
+
+def picklable_env(env: Any) -> Any:
+    """SB3's wrappers recurse without end when unpickled, and VecNormalize drops half its state."""
+    if not isinstance(env, VecEnvWrapper):
+        return env
+    state = {**vars(env), "venv": picklable_env(env.venv)}
+    del state["class_attributes"]
+    return _StandIn(_wrapper, type(env), state)
+
+
+def filled_part(buffer: ReplayBuffer) -> ReplayBuffer:
+    """The buffer without the zeros that it has yet to write over, which can be gigabytes."""
+
+    def trimmed(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: trimmed(part) for key, part in value.items()}
+        is_column = isinstance(value, np.ndarray) and value.shape[:1] == (buffer.buffer_size,)
+        # With optimize_memory_usage, the row after the last holds the next observation.
+        if is_column and value.dtype != object and not value[buffer.pos + 1 :].any():
+            return _StandIn(_padded, value[: buffer.pos + 1], len(value))
+        return value
+
+    stand_in = copy.copy(buffer)
+    vars(stand_in).update(trimmed(vars(stand_in)))
+    return stand_in
+
+
+def _wrapper(cls: type[VecEnvWrapper], state: dict[str, Any]) -> VecEnvWrapper:
+    wrapper = object.__new__(cls)
+    vars(wrapper).update(state, class_attributes=dict(inspect.getmembers(cls)))
+    return wrapper
+
+
+def _padded(rows: np.ndarray, length: int) -> np.ndarray:
+    whole = np.zeros((length, *rows.shape[1:]), rows.dtype)
+    whole[: len(rows)] = rows
+    return whole
