@@ -45,7 +45,8 @@ def row_of(name: str, analysis: Analysis) -> tuple[list[str], bool]:
 
 
 def train_peer(comparison: Comparison) -> None:
-    runs = [run for run in comparison.plan.runs if run.cell.agent.startswith(PEER)]
+    (cell,) = (cell for cell in comparison.untuned_cells if cell.agent.startswith(PEER))
+    runs = [cell.run(index) for index in range(int(comparison.experiment.n_fit))]
     for run, outcome in comparison.finish(runs):
         if outcome.failure:
             sys.exit(f"{run}: {outcome.failure.message}")
