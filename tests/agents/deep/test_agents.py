@@ -238,7 +238,7 @@ def test_a_budget_that_ends_before_the_first_update_is_pointed_out(make):
         (Chain(), {"value_net_fn": lambda *a, **k: None}, "value_net_fn: .*not NoneType"),
         (Chain(), {"value_net_fn": "torch.nn.Identity"}, r"gave \[2, 5\]"),
         (Chain(), {"value_net_fn": lambda *a, **k: torch.nn.Linear(9, 1)}, r"from \[batch, 5\]"),
-        (Chain(), {"ent_coef": 0.1, "entr_coef": 0.1}, "two names"),
+        (Chain(), {"ent_coef": 0.1, "entr_coef": 0.1}, "means the same as"),
     ],
 )
 def test_mistakes_are_refused_before_training(make, env, options, message):

@@ -146,7 +146,7 @@ def test_an_update_equals_the_textbook_one(env, agent_class, settings, optimizer
     for _ in range(2):
         orders = [np.arange(17)]
         if agent_class is PPOAgent:
-            epochs = [reference.rng.permutation(17) for _ in range(3)]
+            epochs = [reference.training_rng.permutation(17) for _ in range(3)]
             orders = [rows for order in epochs for rows in np.split(order, [8, 16])]
         reference_update(reference, batch, optimizer, orders, old_log_probs)
         agent_class.update(agent, batch)

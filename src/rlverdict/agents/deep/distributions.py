@@ -22,6 +22,7 @@ class Softmax(nn.Module):
     def __init__(self, space: Discrete) -> None:
         super().__init__()
         self.n_outputs = int(space.n)
+        self.choice_size = 1
         self.first_action = int(space.start)
 
     def mode(self, outputs: NDArray[Any]) -> NDArray[Any]:
@@ -31,8 +32,12 @@ class Softmax(nn.Module):
         """The largest logit after Gumbel noise is an exact draw from the softmax."""
         return (outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1)
 
-    def to_action(self, choice: Any) -> int:
-        return self.first_action + int(choice)
+    def to_action(self, choice: NDArray[Any]) -> int:
+        return self.first_action + int(choice.item())
+
+    def from_stored(self, choices: Tensor) -> Tensor:
+        """A rollout keeps each choice as a row of floats."""
+        return choices.squeeze(1).long()
 
     def log_prob_and_entropy(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Each choice's log-probability, and the batch's mean entropy."""
@@ -46,7 +51,7 @@ class DiagonalGaussian(nn.Module):
 
     def __init__(self, space: Box, log_std_init: float) -> None:
         super().__init__()
-        self.n_outputs = math.prod(space.shape)
+        self.n_outputs = self.choice_size = math.prod(space.shape)
         self.low, self.high = space.low, space.high
         self.log_std = nn.Parameter(torch.full((self.n_outputs,), log_std_init))
 
@@ -61,6 +66,9 @@ class DiagonalGaussian(nn.Module):
         """Only the environment sees the clipped action; learning uses what was drawn."""
         clipped = choice.reshape(self.low.shape).clip(self.low, self.high)
         return np.asarray(clipped, self.low.dtype)
+
+    def from_stored(self, choices: Tensor) -> Tensor:
+        return choices
 
     def log_prob_and_entropy(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Each choice's log-density, and the entropy, which no state changes."""

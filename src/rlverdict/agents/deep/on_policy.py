@@ -1,9 +1,7 @@
 """What PPO and A2C share: two networks, and the loop that collects a rollout for each update."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,40 +9,58 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlverdict.agents.base import Agent, AgentSettings, Arrays, Trial, UnsupportedEnvironment
-from rlverdict.agents.budget import Budget, Limit
+from rlverdict.agents.base import AgentSettings, Arrays, Trial, UnsupportedEnvironment
+from rlverdict.agents.budget import Limit
+from rlverdict.agents.deep.agent import DeepAgent
 from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
-from rlverdict.agents.deep.features import ObservationFeatures, RewardScaler
-from rlverdict.agents.deep.networks import build_network, seeded_torch, usable_device
+from rlverdict.agents.deep.features import RewardScaler
+from rlverdict.agents.deep.fused.choice import is_as_shipped
 from rlverdict.agents.deep.optimizer import Optimizer
-from rlverdict.agents.deep.rollout import Batch, Floats, Rollout, generalised_advantages
-from rlverdict.agents.deep.settings import OnPolicySettings, Schedule
+from rlverdict.agents.deep.rollout import (
+    BAD_OUTPUTS,
+    Batch,
+    Estimates,
+    Floats,
+    Passes,
+    Rollout,
+    generalised_advantages,
+)
+from rlverdict.agents.deep.settings import OnPolicySettings
 from rlverdict.agents.history import Diverged
-from rlverdict.common.errors import UserError
 from rlverdict.envs.making import time_limit
 
-_STATES_AT_ONCE = 512
+if TYPE_CHECKING:
+    from rlverdict.agents.deep.fused.actor_critic import FusedActorCritic
+
+# The methods that compiled code would bypass.
+_LEARNING = (
+    "update",
+    "descend",
+    "log_prob_and_entropy",
+    "optimizer",
+    "_batch",
+    "_minibatches",
+    "_modules",
+)
+_PLAYING = ("reward_to_learn", "_collect", "_plan", "_outputs")
 
 
-class OnPolicyAgent(Agent):
+class OnPolicyAgent(DeepAgent):
     """An actor and a critic that learn from each rollout once. A subclass writes `update`."""
 
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
     action_spaces = (Discrete, Box)
-    default_budget = Budget(steps=100_000)
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        try:
-            self._build_networks()
-        except UserError:
-            self.close()
-            raise
         settings = self.settings
-        self.rollout = Rollout(settings.n_steps, settings.n_envs)
+        shape = (settings.n_steps, settings.n_envs)
+        self.rollout = Rollout(shape, self.features, self.distribution.choice_size)
         self._optimizer: Optimizer | None = None
         self._scale_rewards = RewardScaler(settings.n_envs, settings.gamma)
-        self._logits_by_state: Floats | None = None
+        self._logits_by_state: NDArray[np.float64] | None = None
+        self._fused: FusedActorCritic | None = None
+        self._fuse()
 
     def update(self, batch: Batch) -> dict[str, float]:
         """Learn from one rollout, and return the scalars to log."""
@@ -68,11 +84,6 @@ class OnPolicyAgent(Agent):
 
     def log_prob_and_entropy(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         return self.distribution.log_prob_and_entropy(self.policy_net(features), choices)
-
-    def scheduled(self, first_value: float, schedule: Schedule) -> float:
-        if schedule == "constant":
-            return first_value
-        return first_value * max(0.0, 1 - self.history.spent(self.budget) / self.budget.amount)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -98,10 +109,20 @@ class OnPolicyAgent(Agent):
                 warnings.warn(caution, stacklevel=2)
         while len(self.envs) < self.settings.n_envs:
             self.add_env()
+        self._fuse()
+        turn = self.rollout.played % len(self.envs)
+        # An environment replaced on resuming has lost the observation its choice was made for.
+        if turn and any(env.observation is None for env in self.envs[turn:]):
+            self._plan(turn)
+        is_fused = self._updates_fused()
+        has_twins = self._plays_on_twins()
         while not history.reached(limit):
-            self._collect(limit)
-            if len(self.rollout.transitions) == self.rollout.size:
-                self._learn_from_rollout()
+            # A subclass's update may change the environments.
+            if self._fused and has_twins and (is_fused or self._plays_on_twins()):
+                self._play_on_twins(self._fused, limit, is_fused)
+            else:
+                self._collect(limit)
+            self._learn_if_due(is_fused)
 
     def cautions(self) -> list[str]:
         """Legal settings that are probably a mistake. This does not count as reading the budget."""
@@ -121,120 +142,137 @@ class OnPolicyAgent(Agent):
             "Lower n_steps or raise the budget."
         ]
 
-    @torch.no_grad()
     def _collect(self, limit: Limit) -> None:
         rollout, envs = self.rollout, self.envs
-        while (i := len(rollout.transitions)) < rollout.size and not self.history.reached(limit):
+        while (i := rollout.played) < rollout.size and not self.history.reached(limit):
             turn = i % len(envs)
-            # An environment replaced on resuming has lost the observation its choice was made for.
-            if turn == 0 or envs[turn].observation is None:
-                features = self.features([env.observe() for env in envs[turn:]], learn=True)
-                rollout.plan(features, self.distribution.sample(self._outputs(features), self.rng))
-            action = self.distribution.to_action(rollout.choices[i])
-            rollout.transitions.append(envs[turn].play(action))
+            if turn == 0:
+                self._plan(turn)
+            transition = envs[turn].play(self.distribution.to_action(rollout.choices[i]))
+            rollout.add(transition, self.reward_to_learn(transition))
 
-    def _learn_from_rollout(self) -> None:
-        batch = self._batch(self.rollout)
-        self.rollout = Rollout(*self.rollout.shape)
-        with self._training_mode():
-            scalars = self.update(batch)
-        self._logits_by_state = None
+    def _plan(self, turn: int) -> None:
+        rows = self.features([env.observe() for env in self.envs[turn:]], learn=True)
+        self.rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
+
+    def _learn_if_due(self, is_fused: bool) -> None:
+        settings, rollout = self.settings, self.rollout
+        if rollout.played < rollout.size:
+            return
+        rollout.played, self._logits_by_state = 0, None
+        estimates = rollout.estimates(self.features, self._values)
+        if settings.normalize:
+            continued = rollout.h.reshape(rollout.shape) > 0
+            estimates = estimates._replace(
+                rewards=self._scale_rewards(estimates.rewards, continued)
+            )
+        if self._fused and is_fused:
+            learning_rate = self.scheduled(settings.learning_rate, settings.learning_rate_schedule)
+            scalars = self._fused.update(rollout, estimates, self._passes(), learning_rate)
+        else:
+            batch = self._batch(estimates)
+            with self._training_mode():
+                scalars = self.update(batch)
+            self.optimizer.require_finite_weights()
         for name, value in scalars.items():
             self.log(name, value)
-        self.optimizer.require_finite_weights()
+        self.log_bonus()
 
     @torch.no_grad()
-    def _batch(self, rollout: Rollout) -> Batch:
-        settings = self.settings
-        rewards = rollout.column("reward")
-        if settings.normalize:
-            rewards = self._scale_rewards(rewards, rollout.column("h") > 0)
-        values, next_values, goes_on = rollout.values(self.features, self._values)
-        advantages = generalised_advantages(
-            rewards, values, next_values, goes_on, settings.gamma, settings.gae_lambda
-        )
-        features = self._tensor(np.array(rollout.features))
-        choices = torch.tensor(np.array(rollout.choices), device=self.device)
+    def _batch(self, estimates: Estimates) -> Batch:
+        settings, rollout = self.settings, self.rollout
+        advantages = generalised_advantages(*estimates, settings.gamma, settings.gae_lambda)
+        features = self.features.tensor(rollout.features, self.device)
+        choices = self.distribution.from_stored(self._tensor(rollout.choices))
         # The policy has not changed since it chose, so one pass now saves work at every step.
         log_probs, _ = self.log_prob_and_entropy(features, choices)
-        returns = self._tensor((advantages + values).ravel())
+        returns = self._tensor((advantages + estimates.values).ravel())
         return Batch(features, choices, log_probs, self._tensor(advantages.ravel()), returns)
 
-    @contextmanager
-    def _training_mode(self) -> Iterator[None]:
-        """A user's network may hold dropout or batch normalisation; the default ones do not."""
-        if self.settings.policy_net_fn is None and self.settings.value_net_fn is None:
-            yield
+    # Compiled code
+
+    @property
+    def implementation(self) -> dict[str, str]:
+        """Which code computes the updates, and which plays the training environment."""
+        self._fuse()
+        return {
+            "update": "fused" if self._updates_fused() else "torch",
+            "environment": "compiled" if self._plays_on_twins() else "python",
+        }
+
+    def fit_statistics(self) -> dict[str, Any]:
+        return {**super().fit_statistics(), "implementation": self.implementation}
+
+    def _passes(self) -> Passes:
+        """What `update` does, as a fused update needs to be told."""
+        raise NotImplementedError
+
+    def _fuse(self) -> None:
+        """Hand the networks to the kernels, or take them back if they no longer qualify."""
+        if not self.settings.fused or self._has_users_network or self.features.images:
             return
-        with seeded_torch(self.rng, self.device):
-            self._modules().train()
-            try:
-                yield
-            finally:
-                self._modules().eval()
+        from rlverdict.agents.deep.fused.actor_critic import FusedActorCritic, can_fuse
 
-    # The policy
+        modules = (self.policy_net, self.distribution, self.value_net)
+        if not can_fuse(modules, self.features.size):
+            self._fused = None
+        elif not (self._fused and self._fused.flat.holds(modules)):
+            self._fused = FusedActorCritic(modules, self.settings)
 
-    @torch.no_grad()
+    def _updates_fused(self) -> bool:
+        return self._fused is not None and is_as_shipped(self, _LEARNING)
+
+    def _plays_on_twins(self) -> bool:
+        settings = self.settings
+        sees_raw_steps = not settings.normalize and settings.frame_stack == 1 and self.bonus is None
+        if not (self._fused and settings.compiled_env and sees_raw_steps):
+            return False
+        from rlverdict.agents.deep.twins.standing_in import can_stand_in
+
+        return is_as_shipped(self, _PLAYING) and can_stand_in(self.envs)
+
+    def _play_on_twins(self, fused: "FusedActorCritic", limit: Limit, is_fused: bool) -> None:
+        """Until `limit`, or until an update in torch is due, which may look at the environments."""
+        from rlverdict.agents.deep.twins.standing_in import StandIn
+
+        with StandIn(self.envs) as stand_in:
+            while self.rollout.played < self.rollout.size and not self.history.reached(limit):
+                with stand_in.block(limit) as twins:
+                    fused.collect(twins, self.rollout, self.training_rng)
+                if is_fused:
+                    self._learn_if_due(is_fused)
+
+        # The policy
+
     def policy(self, observation: Any, h: int = 0, deterministic: bool = True) -> Any:
         """The most likely action, or a draw from the policy. The stage plays no part."""
-        outputs, distribution = self._outputs(self.features([observation])), self.distribution
+        outputs, distribution = self._outputs(self._policy_row(observation, h)), self.distribution
         choices = (
             distribution.mode(outputs) if deterministic else distribution.sample(outputs, self.rng)
         )
         return distribution.to_action(choices[0])
 
-    @torch.no_grad()
     def action_probabilities(
         self, h: int = 0, deterministic: bool = True
     ) -> NDArray[np.float64] | None:
-        space = self.features.space
-        if not (isinstance(space, Discrete) and isinstance(self.distribution, Softmax)):
-            return None
         if self._logits_by_state is None:  # Exact evaluation asks again at every stage.
-            states = range(space.start, space.start + space.n)
-            blocks = [states[i : i + _STATES_AT_ONCE] for i in range(0, space.n, _STATES_AT_ONCE)]
-            self._logits_by_state = np.concatenate(
-                [self._outputs(self.features(b)) for b in blocks]
-            )
-        logits = self._logits_by_state.astype(np.float64)
+            self._logits_by_state = self._scores_by_state()
+        if (logits := self._logits_by_state) is None:
+            return None
         if deterministic:
             return np.eye(logits.shape[1])[self.distribution.mode(logits)]
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         return weights / weights.sum(axis=1, keepdims=True)
 
-    def export_policy(self) -> Arrays:
-        weights = self._actor().state_dict()
-        arrays = {name: tensor.numpy(force=True).copy() for name, tensor in weights.items()}
-        if (moments := self.features.moments) is not None:
-            arrays["observation_mean"] = moments.mean.copy()
-            arrays["observation_variance"] = moments.variance.copy()
-        return arrays
-
     def import_policy(self, arrays: Arrays) -> None:
-        wanted = {name: array.shape for name, array in self.export_policy().items()}
-        found = {name: np.shape(array) for name, array in arrays.items()}
-        if misfits := sorted(n for n in {*wanted, *found} if wanted.get(n) != found.get(n)):
-            raise UserError(
-                f"The stored policy does not fit this {type(self).__name__} (see '{misfits[0]}'). "
-                "Use the settings and the spaces that it was trained with."
-            )
-        actor = self._actor()
-        actor.load_state_dict({name: torch.tensor(arrays[name]) for name in actor.state_dict()})
-        if (moments := self.features.moments) is not None:
-            moments.mean = np.array(arrays["observation_mean"])
-            moments.variance = np.array(arrays["observation_variance"])
+        super().import_policy(arrays)
         self._logits_by_state = None
+        self._fuse()
 
     # The networks
 
     def _build_networks(self) -> None:
-        settings, observations = self.settings, self.env.observation_space
-        actions = self.env.action_space
-        if not observations.is_np_flattenable:
-            raise UnsupportedEnvironment(
-                f"{type(self).__name__} needs observations of a fixed size, not {observations}."
-            )
+        settings, actions = self.settings, self.env.action_space
         self.distribution: Softmax | DiagonalGaussian
         if isinstance(actions, Discrete):
             self.distribution = Softmax(actions)
@@ -244,19 +282,12 @@ class OnPolicyAgent(Agent):
             raise UnsupportedEnvironment(
                 f"{type(self).__name__} needs a Box of actions to hold floats, not {actions.dtype}."
             )
-        self.device = usable_device(settings.device)
-        self.features = ObservationFeatures(observations, settings.normalize)
-        actor_sizes = (self.features.size, self.distribution.n_outputs)
-        critic_sizes = (self.features.size, 1)
-        with seeded_torch(self.rng, self.device):
-            # A small last layer starts the policy near uniform.
-            self.policy_net = build_network(
-                "policy_net", settings.policy_net_fn, settings.policy_net_kwargs, actor_sizes, 0.01
-            )
-            self.value_net = build_network(
-                "value_net", settings.value_net_fn, settings.value_net_kwargs, critic_sizes, 1.0
-            )
-        self._modules().to(self.device)
+        # A small last layer starts the policy near uniform.
+        self.policy_net = self._network("policy_net", self.distribution.n_outputs, 0.01)
+        self.value_net = self._network("value_net", 1, 1.0)
+
+    def _decider(self) -> nn.Module:
+        return self.policy_net
 
     def _actor(self) -> nn.Module:
         return nn.ModuleDict({"policy_net": self.policy_net, "distribution": self.distribution})
@@ -264,14 +295,22 @@ class OnPolicyAgent(Agent):
     def _modules(self) -> nn.Module:
         return nn.ModuleList([self.policy_net, self.distribution, self.value_net])
 
-    def _outputs(self, features: Floats) -> Floats:
-        outputs = self.policy_net(self._tensor(features)).numpy(force=True)
+    def _outputs(self, rows: NDArray[Any]) -> Floats:
+        if self._fused:
+            return self._fused.outputs(rows)
+        outputs = self._through(self.policy_net, rows)
         if not np.isfinite(outputs).all():
-            raise Diverged("the policy network gave a NaN or an infinite number")
+            raise Diverged(BAD_OUTPUTS)
         return outputs
 
-    def _values(self, features: Floats) -> Floats:
-        return self.value_net(self._tensor(features)).squeeze(1).numpy(force=True)
+    def _values(self, rows: NDArray[Any]) -> Floats:
+        return (
+            self._fused.values(rows) if self._fused else self._through(self.value_net, rows)[:, 0]
+        )
+
+    @torch.no_grad()
+    def _through(self, network: nn.Module, rows: NDArray[Any]) -> Floats:
+        return network(self.features.tensor(rows, self.device)).numpy(force=True)
 
     def _tensor(self, array: Floats) -> Tensor:
         # Always a copy: torch aligns its own memory, and rounding in BLAS can depend on alignment.

@@ -12,6 +12,12 @@ from torch.optim.rmsprop import rmsprop
 from rlverdict.agents.history import Diverged
 
 EPSILON = 1e-5  # Stable-Baselines3's value for PPO and A2C; torch's default is 1e-8.
+BAD_WEIGHTS = "a network's weights hold a NaN or an infinite number"
+
+
+def require_finite_norm(norm: float, loss: float | Tensor) -> None:
+    if not math.isfinite(norm):
+        raise Diverged(f"the loss is {float(loss):.3g} and its gradient's norm is {norm}")
 
 
 class Optimizer:
@@ -39,8 +45,7 @@ class Optimizer:
     def step(self, loss: Tensor, learning_rate: float) -> None:
         gradient = _flat(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         norm = torch.linalg.vector_norm(gradient).item()
-        if not math.isfinite(norm):
-            raise Diverged(f"the loss is {loss.item():.3g} and its gradient's norm is {norm}")
+        require_finite_norm(norm, loss.detach())
         if norm > self.max_grad_norm:
             gradient *= self.max_grad_norm / (norm + 1e-6)
         changes = self._change(gradient, learning_rate).split_with_sizes(self.sizes)
@@ -51,7 +56,7 @@ class Optimizer:
     def require_finite_weights(self) -> None:
         with torch.no_grad():
             if not _flat(self.parameters).isfinite().all():
-                raise Diverged("a network's weights hold a NaN or an infinite number")
+                raise Diverged(BAD_WEIGHTS)
 
     def _change(self, gradient: Tensor, learning_rate: float) -> Tensor:
         """Neither rule reads the weights, so a step from zero is the change itself."""

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
 from rlverdict.agents.base import Trial
+from rlverdict.agents.deep.agent import Schedule
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
-from rlverdict.agents.deep.rollout import Batch, standardised
-from rlverdict.agents.deep.settings import OnPolicySettings, Schedule
+from rlverdict.agents.deep.rollout import Batch, Passes, standardised
+from rlverdict.agents.deep.settings import OnPolicySettings
 
 
 def clipped_surrogate_loss(ratio: Tensor, advantages: Tensor, eps_clip: float) -> Tensor:
@@ -42,6 +45,10 @@ class PPOSettings(OnPolicySettings):
     eps_clip_schedule: Schedule = "constant"
     """`linear` falls to 0 at the end of the budget."""
 
+    @property
+    def rows_per_step(self) -> int:
+        return min(self.batch_size, super().rows_per_step)
+
 
 class PPOAgent(OnPolicyAgent):
     """PPO with the clipped objective (Schulman et al. 2017) and generalised advantages.
@@ -53,6 +60,7 @@ class PPOAgent(OnPolicyAgent):
     Settings = PPOSettings
 
     def update(self, batch: Batch) -> dict[str, float]:
+        """Override this freely. If you edit it here, set `fused: false`, or it may not run."""
         settings = self.settings
         eps_clip = self.scheduled(settings.eps_clip, settings.eps_clip_schedule)
         steps = []
@@ -67,10 +75,21 @@ class PPOAgent(OnPolicyAgent):
         return {name: fmean(step[name] for step in steps) for name in steps[0]}
 
     def _minibatches(self, batch: Batch) -> Iterator[Batch]:
-        for _ in range(self.settings.k_epochs):
-            order = torch.as_tensor(self.rng.permutation(len(batch.features)), device=self.device)
+        for order in torch.as_tensor(self._orders(len(batch.features)), device=self.device):
             columns = [column[order].split(self.settings.batch_size) for column in batch]
             yield from map(Batch, *columns)
+
+    def _orders(self, size: int) -> NDArray[np.int64]:
+        """The rollout's entries, shuffled anew for each epoch."""
+        in_turn = np.tile(np.arange(size), (self.settings.k_epochs, 1))
+        return self.training_rng.permuted(in_turn, axis=1, out=in_turn)
+
+    def _passes(self) -> Passes:
+        settings = self.settings
+        return Passes(
+            self._orders(self.rollout.size),
+            self.scheduled(settings.eps_clip, settings.eps_clip_schedule),
+        )
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:

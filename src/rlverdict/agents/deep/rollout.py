@@ -1,15 +1,19 @@
 """Experience between two updates, and the advantages drawn from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rlverdict.agents.deep.features import ObservationFeatures
 from rlverdict.agents.training_env import Transition
 
 Floats = NDArray[np.floating[Any]]
+
+BAD_OUTPUTS = "the policy network gave a NaN or an infinite number"
 
 
 class Batch(NamedTuple):
@@ -23,6 +27,25 @@ class Batch(NamedTuple):
     returns: Tensor
 
 
+class Estimates(NamedTuple):
+    """What advantages are drawn from. Each is [step, environment]."""
+
+    rewards: Floats
+    values: Floats
+    next_values: Floats
+    goes_on: NDArray[np.bool_]
+    """Whether the next step stored is of the same episode."""
+
+
+class Passes(NamedTuple):
+    """How a fused update goes over a rollout."""
+
+    orders: NDArray[np.int64]
+    """[epoch, entry]."""
+    eps_clip: float | None
+    """None for the plain policy gradient."""
+
+
 class Rollout:
     """`n_steps` rounds, in each of which every one of `n_envs` environments takes a step.
 
@@ -30,41 +53,48 @@ class Rollout:
     first and its transitions follow one by one, so training can pause after any of them.
     """
 
-    def __init__(self, n_steps: int, n_envs: int) -> None:
-        self.shape = (n_steps, n_envs)
-        self.size = n_steps * n_envs
-        self.features: list[NDArray[np.float32]] = []
-        self.choices: list[Any] = []
-        self.transitions: list[Transition] = []
+    def __init__(
+        self, shape: tuple[int, int], encode: ObservationFeatures, choice_size: int
+    ) -> None:
+        self.shape, self.size, self.played = shape, shape[0] * shape[1], 0
+        size, no_rows = self.size, encode([])
+        self.features = np.zeros((size, no_rows.shape[1]), no_rows.dtype)
+        self.choices = np.zeros((size, choice_size), np.float32)
+        self.rewards, self.h = np.zeros(size), np.zeros(size, np.int64)
+        self.terminated = np.zeros(size, bool)
+        # Few of them are ever encoded. Vectors go in an array, where a kernel can put them.
+        is_vector = isinstance(encode.space, Box) and encode.space.shape == (encode.size,)
+        self.next_observations: Any = (
+            np.zeros_like(self.features) if is_vector and encode.frame_stack == 1 else [None] * size
+        )
 
-    def plan(self, features: NDArray[np.float32], choices: NDArray[Any]) -> None:
+    def plan(self, features: NDArray[Any], choices: NDArray[Any]) -> None:
         """Set the rest of this round, in place of anything planned and not yet played."""
-        played = len(self.transitions)
-        self.features[played:] = features
-        self.choices[played:] = choices
+        rest = slice(self.played, self.played + len(features))
+        self.features[rest] = features
+        self.choices[rest] = choices.reshape(len(features), -1)
 
-    def column(self, field: str) -> NDArray[Any]:
-        """One field of `Transition`, as [step, environment]."""
-        return np.array([getattr(step, field) for step in self.transitions]).reshape(self.shape)
+    def add(self, step: Transition, reward: float) -> None:
+        """`reward` is the one to learn from."""
+        i = self.played
+        self.rewards[i], self.h[i], self.terminated[i] = reward, step.h, step.terminated
+        self.next_observations[i] = step.next_observation
+        self.played += 1
 
-    def values(
-        self, encode: Callable[[Sequence[Any]], Floats], critic: Callable[[Floats], Floats]
-    ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-        """V(s_t), V(s_{t+1}), and whether the next step stored is of the same episode.
-
-        V(s_{t+1}) is 0 after termination. After any other break it is the value of the true next
-        observation, be it a truncation, the rollout's end, or an episode dropped on resuming.
-        """
-        goes_on = np.zeros(self.shape, bool)
-        goes_on[:-1] = self.column("h")[1:] > 0
-        cut = ~goes_on & ~self.column("terminated")
-        last_seen = encode([self.transitions[i].next_observation for i in np.flatnonzero(cut)])
-        estimates = critic(np.concatenate([np.array(self.features), last_seen]))
-        values = estimates[: self.size].reshape(self.shape)
-        next_values = np.zeros_like(values)
-        next_values[:-1] = np.where(goes_on[:-1], values[1:], 0)
-        next_values[cut] = estimates[self.size :]
-        return values, next_values, goes_on
+    def estimates(self, encode: ObservationFeatures, critic: Callable[[Any], Floats]) -> Estimates:
+        """V(s_{t+1}) is 0 after termination. After any other break it is the value of the true next
+        observation, be it a truncation, the rollout's end, or an episode dropped on resuming."""
+        size, n_envs = self.size, self.shape[1]
+        goes_on = np.zeros(size, bool)
+        goes_on[:-n_envs] = self.h[n_envs:]
+        (cut,) = (~(goes_on | self.terminated)).nonzero()
+        last_seen = encode([self.next_observations[i] for i in cut.tolist()])
+        values = critic(np.concatenate([self.features, last_seen]))
+        next_values = np.zeros(size, np.float32)
+        np.copyto(next_values[:-n_envs], values[n_envs:size], where=goes_on[:-n_envs])
+        next_values[cut] = values[size:]
+        columns: list[Any] = [self.rewards, values[:size], next_values, goes_on]
+        return Estimates(*[column.reshape(self.shape) for column in columns])
 
 
 def generalised_advantages(

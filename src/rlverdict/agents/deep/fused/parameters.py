@@ -1,7 +1,7 @@
 """The parameters of torch modules as one flat array, which both torch and the kernels use."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ def is_small_mlp(network: nn.Module) -> bool:
         all(type(layer) is nn.Linear for layer in layers[::2])
         and {type(layer) for layer in layers[1::2]} in (set(), {nn.Tanh}, {nn.ReLU})
         and len(parameters) == len(layers) + 1
+        and all(a.out_features == b.in_features for a, b in pairwise(_linear(network)))
         and not any(getattr(module, hooks) for module in (network, *layers) for hooks in _HOOKS)
         and all(p.requires_grad and p.is_cpu and p.dtype == torch.float32 for p in parameters)
         and sum(p.numel() for p in parameters) <= _MOST_WEIGHTS
@@ -49,7 +50,7 @@ class FlatParameters:
         self._transposed = {
             layer.weight
             for module in modules
-            if is_small_mlp(module)
+            if isinstance(module, nn.Sequential)
             for layer in _linear(module)[:-1]
         }
         self.values, self.gradient = aligned_zeros(size), aligned_zeros(size)
