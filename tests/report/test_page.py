@@ -42,7 +42,7 @@ def test_a_sweep_reports_the_runs_that_did_not_choose_it():
     scores = {"lucky": [10.0, 1.0, 10.0, 2.0, 10.0, 3.0], "steady": [5.0] * 6}
     agents = [AgentFacts(name=a, sweep="q", sweep_values={"kind": a}) for a in scores]
     page = sections(with_facts(from_scores(scores), agents=agents))
-    assert "kind = lucky (of 2) 2 [" in page["sweeps"]
+    assert "2 kind = lucky 2 [" in page["sweeps"]
     assert "held-out" in page["verdicts"]
 
 

@@ -219,3 +219,10 @@ def test_tuning_sweeps_and_policies_show_their_facts():
     assert (grid.texts[0][0], grid.texts[0][9], grid.texts[2][4]) == ("→", "↓", "")
     assert grid.values[4, 9] == 500
     assert np.isnan(grid.values[2, 4])
+
+
+def test_the_best_trial_so_far_falls_when_scores_are_costs():
+    result = with_everything()
+    (study,) = result.facts.tuning
+    (best,) = marks(planned(result, lower_is_better=True)["tuning_history"], Line)
+    assert best.y[-1] == min(trial.score for trial in study.trials if trial.state == "complete")

@@ -57,3 +57,8 @@ def test_printing_loads_no_plotting_library():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.strip() == "set()"
+
+
+def test_a_withheld_headline_reads_as_a_sentence():
+    scores = {"q": [1.0, None], "vi": [1.0, 2.0]}
+    assert "\nNo verdict on q against vi.\n" in printed(from_scores(scores))

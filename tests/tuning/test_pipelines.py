@@ -106,9 +106,9 @@ def test_a_kill_loses_and_repeats_no_trial(project):
 
 def test_failed_trials_are_reported_and_the_study_opens_in_the_dashboard(project):
     dashboard = pytest.importorskip("optuna_dashboard._storage_url")
-    project.write(BOWL.replace("noise: 0.01", "cliff: 0.5"))
+    project.write(BOWL.replace("noise: 0.01", "cliff: 0.8"))
     printed = project.run()
-    n_over = sum(t["parameters"]["x"] > 0.5 for t in project.record()["tuning"][0]["trials"])
+    n_over = sum(t["parameters"]["x"] > 0.8 for t in project.record()["tuning"][0]["trials"])
     assert f"{n_over} of 6 tuning trials of bowl failed. The first error: RuntimeError" in printed
     storage = dashboard.get_storage(str(journal(project.output_dir)))
     assert storage.get_n_trials(storage.get_study_id_from_name("bowl")) == 6
@@ -125,6 +125,8 @@ def test_a_grid_makes_an_agent_of_each_combination(project):
     project.write(
         untuned.replace("search: {x: {low: 0, high: 1}}", "grid: {x: [0.3, 1], y: [0.7]}")
     )
-    assert "Picking the best combination in the sweep of bowl is tuning" in project.run()
+    printed = project.run()
+    assert "Picking the best combination in the sweep of bowl is tuning" in printed
+    assert "is x = 0.3, y = 0.7. Held-out score: " in printed
     means = project.table("summary").set_index("agent")["mean"].to_dict()
     assert means == pytest.approx({"bowl[x=0.3, y=0.7]": 0, "bowl[x=1, y=0.7]": -0.49}, abs=0.03)

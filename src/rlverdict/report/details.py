@@ -86,7 +86,14 @@ def tuning_budgets(facts: Facts) -> Table:
             ]
         )
     header = ["Agent", "Sampler", "Pruner", "Trials", "Pruned", "Failed", "Seeds per trial"]
-    return Table("Tuning budgets", [*header, "Steps", "Time"], rows, [False] * 3 + [True] * 6)
+    return Table(
+        "Tuning budgets",
+        [*header, "Steps", "Training time"],
+        rows,
+        [False] * 3 + [True] * 6,
+        "Steps and time include the finalists' further seeds. They differ between agents with the "
+        "same number of trials, because pruned trials stop early.",
+    )
 
 
 def tuning_outcomes(facts: Facts, analysis: Analysis) -> Table:
@@ -103,7 +110,7 @@ def tuning_outcomes(facts: Facts, analysis: Analysis) -> Table:
             ]
         )
     caption = (
-        "The tuning score is biased upwards, because the best of many noisy trials was picked, and "
+        "The tuning score is too hopeful, because the best of many noisy trials was picked, and "
         "so is the score on the further seeds that chose among the finalists. The final score, "
         f"with its {scope.level(analysis)} interval, comes from fresh seeds: quote that one."
     )
@@ -149,26 +156,27 @@ def held_out(result: Result, analysis: Analysis) -> Table:
             references=scope.suite_references(result.facts, analysis),
         )
         for row in best[best["env"].isin(leading)].to_dict("records"):
-            other = "" if row["naive_best"] == row["best"] else f"{values[row['naive_best']]}: "
+            other = "" if row["naive_best"] == row["best"] else f" ({values[row['naive_best']]})"
             rows.append(
                 [
                     shorten(sweep, LONGEST_NAME),
                     shorten(row["env"], LONGEST_NAME),
-                    f"{values[row['best']]} (of {row['candidates']})",
+                    str(row["candidates"]),
+                    values[row["best"]],
                     estimate(row, "mean") + " (survivors)" * row["survivors_only"],
                     str(row["n"]) + " (too few to rely on)" * (row["n"] < FEWEST_RUNS),
-                    other + number(row["naive_mean"]),
+                    number(row["naive_mean"]) + other,
                 ]
             )
     return Table(
         "The best combination",
-        ["Sweep", "Environment", "Chosen", "Held-out score", "n", "Best mean of all runs"],
+        ["Sweep", "Environment", "Tried", "Chosen", "Held-out score", "n", "Best mean of all runs"],
         rows,
-        [False, False, False, True, True, False],
+        [False, False, True, False, True, True, False],
         "Picking the best combination is tuning: the best of many noisy means is partly luck. So "
         "the combination was chosen on the even-numbered runs, and the held-out score, with its "
         f"{scope.level(analysis)} interval, comes from the odd-numbered ones. Quote that score; "
-        "the last column is biased upwards.",
+        "the last column is too hopeful.",
     )
 
 

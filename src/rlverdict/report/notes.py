@@ -48,7 +48,7 @@ def _from_facts(facts: Facts) -> Iterator[str]:
     if swept := [agent.sweep for agent in facts.agents if agent.sweep]:
         yield (
             f"Picking the best combination in the sweep of {names(swept)} is tuning, so its score "
-            "overstates what it would get on new runs. Quote the report's held-out estimate."
+            "overstates what it would get on new runs. Quote its held-out score."
         )
     if resumed := _runs(facts, lambda cell: cell.inexact_resumes):
         yield (

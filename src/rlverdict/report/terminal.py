@@ -9,6 +9,7 @@ from rich.text import Text
 
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
+from rlverdict.report.details import held_out
 from rlverdict.report.notes import notes
 from rlverdict.report.tables import Table, standings_table, summary_table
 from rlverdict.report.words import abbreviated, count, labels, listing, shorten
@@ -34,7 +35,9 @@ def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
     _print_captions(console, tables)
     _print_rest(console, len(envs) - _MOST_ENVS, "more environment")
 
-    _print_verdicts(console, analysis, short)
+    best = list(_best_combinations(result, analysis))
+    _print_verdicts(console, analysis, short, has_sweeps=bool(best))
+    _print_list(console, Text("Sweeps", "bold"), best, _MOST_NOTES, "more line")
 
     failures = list(_failures(result, analysis))
     _print_list(console, Text("Failed runs", "bold red"), failures, _MOST_FAILURES, "more failure")
@@ -42,7 +45,9 @@ def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
     _print_list(console, Text("Notes", "bold yellow"), remarks, _MOST_NOTES, "more note")
 
 
-def _print_verdicts(console: Console, analysis: Analysis, short: dict[str, str]) -> None:
+def _print_verdicts(
+    console: Console, analysis: Analysis, short: dict[str, str], has_sweeps: bool
+) -> None:
     verdicts = scope.leading_verdicts(analysis)
     if len(verdicts) <= _MOST_VERDICTS:
         for verdict in verdicts:
@@ -51,7 +56,7 @@ def _print_verdicts(console: Console, analysis: Analysis, short: dict[str, str])
             console.print(Text(headline, "bold red" if verdict.verdict == "withheld" else "bold"))
             _print_indented(console, abbreviated(verdict.detail, short), "  ")
         return
-    if len(scope.leading_envs(analysis)) > 1:
+    if has_sweeps or len(scope.leading_envs(analysis)) > 1:  # lists of names would be unreadable
         standings = standings_table(analysis, _LONGEST_NAME)
         _print_table(console, standings)
         _print_captions(console, [standings])
@@ -69,6 +74,11 @@ def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
             if others
         ]
         yield f"{short[agent]}: {'; '.join(parts)}."
+
+
+def _best_combinations(result: Result, analysis: Analysis) -> Iterator[str]:
+    for sweep, env, _, chosen, score, n, _ in held_out(result, analysis).rows:
+        yield f"The best of {sweep} on {env} is {chosen}. Held-out score: {score}, n = {n}."
 
 
 def _failures(result: Result, analysis: Analysis) -> Iterator[str]:

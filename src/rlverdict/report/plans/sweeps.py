@@ -43,6 +43,9 @@ def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
                 x = Axis(shorten(parameter), list(labels(values, 14).values()))
                 panels.append(Panel(marks, x, score, shorten(env, 60) if len(envs) > 1 else ""))
         named = agents if len(agents) <= _MOST_IN_LEGEND else []
+        parameters = list(agents[0].sweep_values)
+        order = f" In brackets: {shorten(', '.join(parameters), 60)}."
+        key = order if named and len(parameters) > 1 else ""
         if panels:
             yield Chart(
                 key=f"sweep_{slug(sweep)}",
@@ -54,7 +57,7 @@ def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
                 ),
                 panels=panels,
                 legend=[Key(styles[agent.name], "point") for agent in named],
-                legend_title=f"Bars: mean, {scope.intervals(analysis)}.",
+                legend_title=f"Bars: mean, {scope.intervals(analysis)}.{key}",
             )
 
 

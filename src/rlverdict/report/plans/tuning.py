@@ -95,6 +95,6 @@ def _importances(study: TuningFacts, style: Style) -> Panel:
     return Panel(
         [Bars(style, list(ranked.values()))],
         Axis("Importance", limits=(0, 1)),
-        Axis(categories=list(labels(ranked, 20).values())),
+        Axis(categories=list(labels(ranked, 24).values())),
         style.label,
     )
