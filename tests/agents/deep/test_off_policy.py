@@ -158,7 +158,7 @@ def test_an_imported_policy_acts_alike_and_needs_no_replay(agent_class, env):
     fresh.import_policy(trained.export_policy())
     for observation in np.random.default_rng(0).normal(size=(20, trained.features.size)):
         np.testing.assert_array_equal(fresh.policy(observation), trained.policy(observation))
-    assert fresh.replay is None
+    assert all(column.size == 0 for column in fresh.replay.columns)
     with pytest.raises(UserError, match="does not fit"):
         make(agent_class, env).import_policy(trained.export_policy())
 

@@ -1,5 +1,7 @@
 """Deep Q-networks."""
 
+import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +13,24 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlverdict.agents.base import Arrays, Trial
+from rlverdict.agents.budget import Limit
+from rlverdict.agents.deep.fused.choice import is_as_shipped
+from rlverdict.agents.deep.fused.dqn import FusedDQN, are_equal_mlps
 from rlverdict.agents.deep.off_policy import (
     OffPolicyAgent,
     OffPolicySettings,
     ReplayBatch,
     adam,
     follow,
-    frozen_copy,
+)
+from rlverdict.agents.deep.twins.standing_in import can_stand_in
+
+# What the kernels do in place of Python. An agent that rewrites one of these goes without them.
+_IN_FUSED_UPDATE = ("loss", "update", "_batch")
+_IN_STRETCH = (
+    *("act", "learn", "explore", "to_action", "reward_to_learn"),
+    *("exploration_rate", "learning_rate", "scheduled", "is_warming_up"),
+    *("_remember", "_after_step", "_train", "_best"),
 )
 
 
@@ -41,6 +54,10 @@ class DQNSettings(OffPolicySettings):
     """Makes the network from (n_inputs, n_outputs, **q_net_kwargs)."""
     q_net_kwargs: dict[str, Any] = Field({})
     """For the default network, `hidden_sizes` and `activation`."""
+    fused: bool = True
+    """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
+    compiled_env: bool = True
+    """Train on the environment's compiled twin, if it has one."""
 
 
 class Dueling(nn.Module):
@@ -61,9 +78,10 @@ class DQNAgent(OffPolicyAgent):
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        self.target_net = frozen_copy(self.q_net)
+        self.target_net = copy.deepcopy(self.q_net)
         self.optimizer = adam(self.q_net, self.settings.max_grad_norm)
         self._best_by_state: NDArray[np.float64] | None = None
+        self._fused: FusedDQN | None = None
 
     def loss(self, batch: ReplayBatch) -> Tensor:
         """The Huber loss of Q(s, a) against r + discount·Q̄(s′, a′), for the best a′."""
@@ -92,15 +110,13 @@ class DQNAgent(OffPolicyAgent):
 
     @property
     def exploration_rate(self) -> float:
-        settings = self.settings
-        first, last = settings.exploration_initial_eps, settings.exploration_final_eps
-        if first == last or settings.exploration_fraction == 0:
-            return last
-        span = settings.exploration_fraction * self.budget.amount
-        return first + min(1.0, self.history.spent(self.budget) / span) * (last - first)
+        first, last, span = self._epsilon_schedule()
+        return first + min(1.0, self.history.spent(self._budget) / span) * (last - first)
 
     def policy(self, observation: Any, h: int = 0) -> int:
         """The action of the highest value."""
+        if h == 0:
+            self._choose_implementation()
         return self.to_action(self._best(self._policy_row(observation, h)))
 
     def action_probabilities(self, h: int = 0) -> NDArray[np.float64] | None:
@@ -125,12 +141,29 @@ class DQNAgent(OffPolicyAgent):
             "exploration_final_eps": trial.suggest_float("exploration_final_eps", 0.0, 0.2),
         }
 
+    def _epsilon_schedule(self) -> tuple[float, float, float]:
+        """Its first and last values, and how much of the budget lies between them."""
+        settings = self.settings
+        first, last = settings.exploration_initial_eps, settings.exploration_final_eps
+        if first == last or settings.exploration_fraction == 0:
+            return last, last, math.inf
+        return first, last, settings.exploration_fraction * self.budget.amount
+
+    def _blank_choice(self) -> np.int64:
+        return np.int64(0)
+
     def _after_step(self) -> None:
         self._best_by_state = None
-        if self.history.steps % self.settings.target_update_interval == 0:
+        if self.history.steps % self.settings.target_update_interval:
+            return
+        if self._fused:
+            self._fused.move_target(self.settings.tau)
+        else:
             follow(self.target_net, self.q_net, self.settings.tau)
 
     def _best(self, row: NDArray[Any]) -> int:
+        if self._fused:
+            return self._fused.best(self, row)
         return int(self._outputs(self.q_net, row).argmax())
 
     def _build_networks(self) -> None:
@@ -144,3 +177,65 @@ class DQNAgent(OffPolicyAgent):
         return self.q_net
 
     _actor = _decider = _modules
+
+    # The compiled paths
+
+    @property
+    def implementation(self) -> dict[str, str]:
+        """Which code computes the updates, and which plays the training environment."""
+        return {
+            "update": "fused" if self._can_fuse() else "torch",
+            "environment": "compiled" if self._can_use_twin() else "python",
+        }
+
+    def fit_statistics(self) -> dict[str, Any]:
+        return {**super().fit_statistics(), "implementation": self.implementation}
+
+    def _advance(self, limit: Limit) -> None:
+        self._choose_implementation()
+        if self._fused and self._can_use_twin():
+            self._best_by_state = None
+            self._fused.advance_on_twin(self, limit)
+        else:
+            super()._advance(limit)
+
+    def _train(self) -> None:
+        if self._fused:
+            self._fused.train(self)
+        else:
+            super()._train()
+
+    def _choose_implementation(self) -> None:
+        bodies = _body(self.q_net), _body(self.target_net)
+        if not self._can_fuse():
+            self._fused = None
+        elif not (self._fused and self._fused.holds(*bodies)):
+            self._fused = FusedDQN(self, *bodies)
+
+    def _can_fuse(self) -> bool:
+        settings = self.settings
+        sizes = (self.features.size, self.n_actions + settings.dueling)
+        return (
+            settings.fused
+            and not self.features.images
+            and is_as_shipped(self, _IN_FUSED_UPDATE)
+            and are_equal_mlps(_body(self.q_net), _body(self.target_net), sizes)
+        )
+
+    def _can_use_twin(self) -> bool:
+        settings = self.settings
+        sees_raw_steps = not (settings.normalize or settings.frame_stack > 1 or self.bonus)
+        return (
+            settings.compiled_env
+            and sees_raw_steps
+            and is_as_shipped(self, _IN_STRETCH)
+            and type(self).end_episode is OffPolicyAgent.end_episode
+            and self._can_fuse()
+            and can_stand_in(self.envs)
+        )
+
+
+def _body(network: nn.Module) -> nn.Module:
+    """The network without its `Dueling` end, if it has one."""
+    parts = list(network.children()) if type(network) is nn.Sequential else []
+    return parts[0] if len(parts) == 2 and type(parts[1]) is Dueling else network

@@ -124,6 +124,14 @@ class ObservationFeatures:
         np.copyto(numbers, self.moments.scaled(numbers - self.moments.mean), where=self.from_box)
         return rows
 
+    def scaling(self) -> NDArray[np.float64]:
+        """`normalised` as [mean, deviation or limit; a frame's feature], for code outside NumPy."""
+        scaling = np.repeat([[0.0], [1.0], [np.inf]], self.size // self.frame_stack, axis=1)
+        if (moments := self.moments) is not None:
+            moving = [moments.mean, moments.deviation, np.full(self.n_numbers, CLIP)]
+            np.copyto(scaling[:, self.n_pixels :], moving, where=self.from_box)
+        return scaling
+
     def tensor(self, rows: NDArray[Any], device: torch.device) -> torch.Tensor:
         """[row, feature] in float32."""
         # Always a copy: torch aligns its own memory, and rounding in BLAS can depend on alignment.

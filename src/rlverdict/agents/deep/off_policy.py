@@ -1,6 +1,5 @@
 """What DQN and SAC share: replay, the rhythm of updates, and target networks."""
 
-import copy
 import warnings
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,9 +10,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlverdict.agents.base import AgentSettings, Trial
+from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.agent import DeepAgent, DeepSettings
 from rlverdict.agents.deep.features import RewardScaler
-from rlverdict.agents.deep.optimizer import Optimizer
+from rlverdict.agents.deep.optimizer import BAD_WEIGHTS, Optimizer
 from rlverdict.agents.deep.replay import Replay
 from rlverdict.agents.history import Diverged
 from rlverdict.agents.training_env import Transition
@@ -62,10 +62,12 @@ class OffPolicyAgent(DeepAgent):
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        self.replay: Replay | None = None
+        settings, no_frames = self.settings, self.features.packed([])
+        frame = np.zeros(no_frames.shape[1], no_frames.dtype)
+        self._choice = self._blank_choice()
+        self.replay = Replay(settings.buffer_size, settings.frame_stack, frame, self._choice)
         self.n_updates = 0
-        self._choice: Any = None
-        self._scale_rewards = RewardScaler(1, self.settings.gamma)
+        self._scale_rewards = RewardScaler(1, settings.gamma)
         self._sums: dict[str, float] = {}
         self._n_updates_logged = 0
 
@@ -80,9 +82,14 @@ class OffPolicyAgent(DeepAgent):
         """One gradient step, which returns the scalars to log."""
         raise NotImplementedError
 
-    def act(self, observation: Any, h: int) -> Any:
+    def advance(self, limit: Limit) -> None:
+        if self.history.reached(limit):
+            return
         if self.history.steps == 0:
             self._caution()
+        self._advance(limit)
+
+    def act(self, observation: Any, h: int) -> Any:
         self._choice = self.explore(self.features([observation], learn=True))
         return self.to_action(self._choice)
 
@@ -112,6 +119,13 @@ class OffPolicyAgent(DeepAgent):
             "n_steps": trial.suggest_categorical("n_steps", [1, 3, 5]),
         }
 
+    def _blank_choice(self) -> Any:
+        """Of the shape and type that `explore` returns."""
+        raise NotImplementedError
+
+    def _advance(self, limit: Limit) -> None:
+        super().advance(limit)
+
     def _after_step(self) -> None:
         """Called when a step is in replay, before any update that follows it."""
 
@@ -119,8 +133,6 @@ class OffPolicyAgent(DeepAgent):
         settings, reward = self.settings, self.reward_to_learn(transition)
         step = self._unstacked(transition)
         frame, next_frame = self.features.packed([step.observation, step.next_observation])
-        if self.replay is None:
-            self.replay = Replay(settings.buffer_size, settings.frame_stack, frame, self._choice)
         self.replay.add(frame, self._choice, reward, next_frame, step.terminated, step.h)
         if settings.normalize:
             self._scale_rewards(np.array([[reward]]), np.array([[step.h > 0]]))
@@ -134,7 +146,6 @@ class OffPolicyAgent(DeepAgent):
 
     def _batch(self) -> ReplayBatch:
         """Replay keeps raw values, so that a batch is normalised by today's statistics."""
-        assert self.replay is not None
         settings, features, device = self.settings, self.features, self.device
         scaled: Any = self._scale_rewards.moments.scaled if settings.normalize else np.asarray
         draws = self.training_rng.random(settings.batch_size)
@@ -153,7 +164,7 @@ class OffPolicyAgent(DeepAgent):
         self._sums, self._n_updates_logged = {}, self.n_updates
         self.log_bonus()
         if not all(weights.isfinite().all() for weights in self._modules().parameters()):
-            raise Diverged("a network's weights hold a NaN or an infinite number")
+            raise Diverged(BAD_WEIGHTS)
 
     def _caution(self) -> None:
         """This does not count as reading the budget."""
@@ -177,10 +188,6 @@ class OffPolicyAgent(DeepAgent):
 
 def adam(module: nn.Module, max_grad_norm: float | None = None) -> Optimizer:
     return Optimizer(module.parameters(), "adam", max_grad_norm, epsilon=ADAM_EPSILON)
-
-
-def frozen_copy(network: nn.Module) -> nn.Module:
-    return copy.deepcopy(network).requires_grad_(False)
 
 
 @torch.no_grad()

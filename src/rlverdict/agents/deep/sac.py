@@ -1,5 +1,6 @@
 """Soft actor-critic."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
@@ -18,7 +19,6 @@ from rlverdict.agents.deep.off_policy import (
     ReplayBatch,
     adam,
     follow,
-    frozen_copy,
 )
 from rlverdict.common.numbers import parse_number
 
@@ -102,7 +102,7 @@ class SACAgent(OffPolicyAgent):
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
         settings = self.settings
-        self.target_critics = frozen_copy(self.critics)
+        self.target_critics = copy.deepcopy(self.critics)
         self.actor_optimizer, self.critic_optimizer = adam(self.policy_net), adam(self.critics)
         self.log_alpha: Tensor | None = None
         if isinstance(settings.ent_coef, str):
@@ -168,6 +168,9 @@ class SACAgent(OffPolicyAgent):
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
         tau = trial.suggest_categorical("tau", [0.001, 0.005, 0.02, 0.08])
         return {**super().sample_parameters(trial), "tau": tau}
+
+    def _blank_choice(self) -> NDArray[np.float32]:
+        return np.zeros(self.n_dimensions, np.float32)
 
     def _choose(self, row: NDArray[Any], rng: np.random.Generator | None) -> NDArray[np.float32]:
         mean, log_std = self._outputs(self.policy_net, row).reshape(2, -1)

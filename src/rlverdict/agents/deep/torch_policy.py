@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlverdict.agents.deep.features import CLIP, ObservationFeatures, Part
+from rlverdict.agents.deep.features import ObservationFeatures, Part
 from rlverdict.common.errors import UserError
 
 _AS_TENSORS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -41,14 +41,7 @@ class Features(nn.Module):
                 raise UserError(f"to_torch needs observations that are tensors, not {part.space}.")
         self.parts = copy.deepcopy([*features.images, *features.others])
         self.n_frames = features.frame_stack
-        size = features.n_pixels + features.n_numbers
-        mean, deviation, limit = np.zeros(size), np.ones(size), np.full(size, np.inf)
-        if (moments := features.moments) is not None:
-            at = features.n_pixels + np.flatnonzero(features.from_box)
-            mean[at] = moments.mean[features.from_box]
-            deviation[at] = moments.deviation[features.from_box]
-            limit[at] = CLIP
-        for name, values in {"mean": mean, "deviation": deviation, "limit": limit}.items():
+        for name, values in zip(("mean", "deviation", "limit"), features.scaling(), strict=True):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
     def forward(self, observations: Any) -> Tensor:
