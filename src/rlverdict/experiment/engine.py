@@ -10,6 +10,7 @@ from rlverdict.experiment.facts import Failure, RunCounts
 from rlverdict.experiment.launchers.base import Launcher, Lost, Task
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.preflight import preflight
+from rlverdict.experiment.running.evaluate import refuse_missing_point
 from rlverdict.experiment.running.job import Job, Outcome, perform, record_failure
 from rlverdict.experiment.running.messages import Progress
 from rlverdict.experiment.runs import FINAL, Cell, Run
@@ -77,6 +78,9 @@ class Engine:
         untrained = [job.run for job in new if answers[job.key].stored is None]
         self._explain(untrained)
         unanswered = [job for job in new if not _is_complete(job, answers[job.key])]
+        for job in unanswered:
+            if stored := answers[job.key].stored:
+                refuse_missing_point(job.run, stored)
         self.check(job.run.cell for job in unanswered if job.run.purpose == FINAL)
         for job in new:
             if _is_complete(job, answers[job.key]):
@@ -146,6 +150,8 @@ class Engine:
     def _hear(self, job: Job, message: Any) -> None:
         if isinstance(message, Progress):
             self._steps[job.key] = message.steps
+            if message.fraction < 1:  # this attempt may die, and the next find the run stored
+                self._trained.add(job.run.folder)
             for watcher in self.watchers:
                 watcher.progressed(job, message)
 

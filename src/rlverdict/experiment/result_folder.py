@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from rlverdict.common.names import folder_name
 from rlverdict.experiment.facts import Facts
 from rlverdict.experiment.store.records import refuse_newer_format
@@ -50,7 +52,10 @@ class ResultFolder:
         except (FileNotFoundError, ValueError):
             return None
         refuse_newer_format(content, self.path / RESULT)
-        return Facts.model_validate(content)
+        try:
+            return Facts.model_validate(content)
+        except ValidationError:
+            return None
 
     def history(self) -> list["ResultFolder"]:
         """Oldest first."""

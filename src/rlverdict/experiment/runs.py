@@ -10,6 +10,7 @@ from typing import Any
 from rlverdict.agents.budget import Budget
 from rlverdict.common.model import FrozenModel
 from rlverdict.common.names import slug
+from rlverdict.envs.making import registered_spec
 from rlverdict.experiment.spec.environment import Component, EnvSpec
 from rlverdict.experiment.spec.models import CheckpointSpec
 from rlverdict.experiment.store.code_digest import module_digests
@@ -20,6 +21,8 @@ FINAL = "final"
 """The purpose of the runs that reach a result; tuning draws from streams of other names."""
 
 _FEWEST_CURVE_POINTS = 8
+_SB3_PACKAGES = ("stable_baselines3.", "sb3_contrib.")
+_SB3_ADAPTER = "rlverdict.agents.sb3.adapter.SB3Agent"
 
 
 def derive_seed(*parts: str | int) -> int:
@@ -69,6 +72,24 @@ class Identity:
         return cls(digest(reduced, modules), frozenset(fingerprint.dotted_names), modules)
 
 
+def _adapters(agent_class: Any) -> list[str]:
+    """The code of ours through which another library's agent trains."""
+    ancestors = getattr(agent_class, "__mro__", ())
+    names = [f"{cls.__module__}." for cls in ancestors] or [str(agent_class)]
+    return [_SB3_ADAPTER] if any(name.startswith(_SB3_PACKAGES) for name in names) else []
+
+
+def _registration(env: EnvSpec) -> Any:
+    """What an id stands for, which its owner can change without touching the class."""
+    entry_point = env.entry_point()
+    if env.id is None:
+        return entry_point
+    spec, (module, _, _) = registered_spec(env.id), env.id.rpartition(":")
+    wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
+    registrar = module and f"{module}.__name__"
+    return entry_point, spec.kwargs, spec.max_episode_steps, wrappers, registrar
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
     """One agent on one environment: everything that its runs have in common."""
@@ -94,11 +115,12 @@ class Cell:
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity.of(self.recipe, self.recipe.env.entry_point())
+        adapters = _adapters(self.recipe.agent_class)
+        return Identity.of(self.recipe, _registration(self.recipe.env), *adapters)
 
     @cached_property
     def evaluation_identity(self) -> Identity:
-        return Identity.of(self.evaluation, self.evaluation.env.entry_point())
+        return Identity.of(self.evaluation, _registration(self.evaluation.env))
 
     @cached_property
     def outputs(self) -> frozenset[str]:

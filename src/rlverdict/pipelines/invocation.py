@@ -1,7 +1,7 @@
 """One Kedro command: its engine, its lock on the result, its tracker and its last words."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -59,22 +59,21 @@ class Invocation:
     def running(self, pipeline: str) -> Iterator[None]:
         """Around the whole run of `pipeline`. However it ends, workers and MLflow runs do too."""
         self._pipeline, status = pipeline, "FAILED"
-        try:
-            with on_interrupt(interrupt), ExitStack() as self._cleanup:
-                self._bar = ProgressBar(self.console)
-                self._cleanup.callback(self._bar.close)
-                self._engine = Engine(self.request.options, [self._bar], pipeline != "evaluate")
-                if isinstance(self.request.subject, Experiment):
-                    self._cleanup.enter_context(self.request.subject.naming_the_line())
-                with self._engine:
+        with on_interrupt(interrupt), ExitStack() as self._cleanup:
+            self._bar = ProgressBar(self.console)
+            self._engine = Engine(self.request.options, [self._bar], pipeline != "evaluate")
+            if isinstance(self.request.subject, Experiment):
+                self._cleanup.enter_context(self.request.subject.naming_the_line())
+            try:
+                with closing(self._bar), self._engine:
                     yield
                 n_failed = self._conclude()
                 status = "FAILED" if n_failed else "FINISHED"
-        except KeyboardInterrupt:
-            status = "KILLED"
-            raise
-        finally:
-            self._close_tracker(status)
+            except KeyboardInterrupt:
+                status = "KILLED"
+                raise
+            finally:
+                self._close_tracker(status)  # under the result's lock, as it uploads those files
         if n_failed:
             raise RunsFailed(f"{n_failed} run{'s' * (n_failed > 1)} failed. A rerun retries them.")
 
@@ -150,11 +149,10 @@ class Invocation:
         tracker = self.tracker
         if tracker is None:
             return
-        if status == "FAILED" and not self._fitted and self.reported is None:
-            tracker.close("KILLED" if tracker.link is None else status)  # a mistake: do not wait
-            return
         with self.console.status("Logging to MLflow"):
             tracker.close(status)
+        if not tracker.is_open:
+            return
         if tracker.error is None and tracker.link:
             hint = "  (serve it with: make mlflow)" * tracker.link.startswith(LOCAL_UI)
             self._say("MLflow", tracker.link + hint)

@@ -1,6 +1,7 @@
 """Reaching the MLflow store: `MLFLOW_TRACKING_URI`, or else `mlflow.db` under `output_dir`."""
 
 import os
+import platform
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -23,6 +24,8 @@ class Connection:
         self.ui = without_password.rstrip("/") if is_server else LOCAL_UI
         is_local = not uri or address.scheme == "sqlite"
         self.artifacts = output_dir / _ARTIFACTS if is_local else None
+        self.origin = f"{platform.node()}:{output_dir}" if uri else "output_dir"
+        """Tells this folder's runs from those of others who share the store."""
         self.client = MlflowClient(uri or _own_database(output_dir))
 
     def experiment_id(self, name: str, folder: str) -> str:

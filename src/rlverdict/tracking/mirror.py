@@ -5,7 +5,6 @@ command missed is filled in.
 """
 
 import json
-import platform
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -27,6 +26,7 @@ from rlverdict.tracking.connection import Connection
 
 _IDENTITY, _LOGGED, _ORIGIN = "rlverdict.run", "rlverdict.logged", "rlverdict.origin"
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5_000
+_OUR_METRICS = ("score", "steps", "seconds", "evaluation_return")
 
 
 @dataclass
@@ -34,6 +34,7 @@ class _Child:
     id: str
     params: set[str] = field(default_factory=set)
     last_steps: dict[str, int] = field(default_factory=dict)
+    has_failed: bool = False
     logged: str | None = None
     """Set last, to what its scores were made by; None until it is complete."""
 
@@ -47,7 +48,6 @@ class Mirror:
         # Without the query, the UI opens on an empty page of GenAI traces.
         page = f"experiments/{self.experiment}/runs?workflowType=machine_learning"
         self.link = f"{self.connection.ui}/#/{page}"
-        self.origin = f"{platform.node()}:{folder}"
         self.children: dict[str, _Child] = {}
         self.running: set[str] = set()
         self.parent = ""
@@ -58,10 +58,11 @@ class Mirror:
     def open(self, pipeline: str, params: Mapping[str, Any]) -> None:
         for run in self._earlier_runs():
             tags = run.data.tags
-            if run.info.status == "RUNNING" and tags.get(_ORIGIN) == self.origin:
+            if run.info.status == "RUNNING" and tags.get(_ORIGIN) == self.connection.origin:
                 self.client.set_terminated(run.info.run_id, "KILLED")
             if _IDENTITY in tags:
                 child = _Child(run.info.run_id, set(run.data.params), logged=tags.get(_LOGGED))
+                child.has_failed = "failure" in tags
                 self.children[tags[_IDENTITY]] = child
         if not self.parent:
             name = f"{pipeline} {time.strftime('%Y-%m-%d %H:%M:%S')}"
@@ -71,32 +72,37 @@ class Mirror:
     def training(self, run: dict[str, Any], curves: Curves) -> None:
         child = self._child(run["identity"], run["name"])
         if child.logged is None:
-            self._log(child, run["params"], curves)
+            self._log(child, run["params"], _apart_from_ours(curves))
 
     def finished(
         self, run: dict[str, Any], folder: str | None, evaluation: str | None, failure: Any
     ) -> None:
         known = self.children.get(run["identity"])
-        if known and known.logged and not failure and evaluation in (None, known.logged):
+        is_logged = known and known.logged and evaluation in (None, known.logged)
+        if known and is_logged and not (failure or known.has_failed):
             return
         child = self._child(run["identity"], run["name"])
         params, curves, metrics = run["params"], {}, {}
         if folder and (manifest := read_record(Manifest, Path(folder) / MANIFEST)):
             params = {**manifest.settings, **params}
-            curves = {} if child.logged else _training_curves(Path(folder), manifest)
-            metrics = {"steps": manifest.steps, "seconds": manifest.seconds}
+            if not child.logged:
+                curves = _apart_from_ours(_training_curves(Path(folder), manifest))
+                curves |= {"steps": [(0, manifest.steps)], "seconds": [(0, manifest.seconds)]}
             path = Path(folder) / "evaluations" / f"{evaluation}.json"
-            if evaluation and (scores := read_record(Scores, path)):
+            if evaluation and not is_logged and (scores := read_record(Scores, path)):
                 metrics["score"] = scores.score
                 if child.logged in (None, "unscored"):
                     curves["evaluation_return"] = [(p.step, p.mean) for p in scores.policies]
-        tags = {"failure": f"{failure['status']}: {failure['message']}" if failure else ""}
-        self._log(child, params, curves, metrics, tags if failure or known else {})
-        self._end(
-            child,
-            "FAILED" if failure else "FINISHED",
-            None if failure else evaluation or "unscored",
-        )
+        if failure:
+            cause = f"{failure['status']} at step {failure['step']:,}: {failure['message']}"
+            self._log(child, params, curves, metrics, {"failure": cause})
+            self._end(child, "FAILED", None)
+        else:
+            self._log(child, params, curves, metrics)
+            if child.has_failed:
+                self.client.delete_tag(child.id, "failure")
+            self._end(child, "FINISHED", evaluation or child.logged or "unscored")
+        child.has_failed = bool(failure)
 
     def tuned(self, facts: dict[str, Any]) -> None:
         study = TuningFacts.model_validate(facts)
@@ -136,7 +142,7 @@ class Mirror:
                 return
 
     def _create(self, name: str, tags: dict[str, str]) -> str:
-        tags = {**tags, _ORIGIN: self.origin}
+        tags = {**tags, _ORIGIN: self.connection.origin}
         return self.client.create_run(
             self.experiment, tags=tags, run_name=name[:_LONGEST_KEY]
         ).info.run_id
@@ -199,6 +205,10 @@ def _training_curves(folder: Path, manifest: Manifest) -> Curves:
             )
     budget = Budget.parse(manifest.budget) if manifest.budget else None
     return thinned_curves(budget, episodes["step"], episodes["return"], scalars, is_finished=True)
+
+
+def _apart_from_ours(curves: Curves) -> Curves:
+    return {f"agent/{k}" if k in _OUR_METRICS else k: curve for k, curve in curves.items()}
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -20,6 +20,8 @@ class _Relay:
         self.abandoned = False
         self.backlog: list[dict[str, Any]] = []
         self.failed_at: float | None = None
+        self.has_timed_out = False
+        self.refusal: str | None = None
 
     def read(self) -> None:
         """Whatever is still unlogged after an interrupt or a kill is left to the next run."""
@@ -38,6 +40,9 @@ class _Relay:
             os._exit(0)
 
     def serve(self) -> None:
+        from rlverdict.tracking.mirror import Mirror  # slow, so done while the parent checks
+
+        self.mirror_type = Mirror
         while True:
             message = self.inbox.get()
             is_last = message["kind"] == "close"
@@ -48,29 +53,37 @@ class _Relay:
             if (
                 self.failed_at is None
                 or time.monotonic() - self.failed_at > _SECONDS_BETWEEN_ATTEMPTS
+                or (is_last and not self.has_timed_out)
             ):
                 self.work_off_backlog()
             if is_last:
                 return
 
     def work_off_backlog(self) -> None:
-        from rlverdict.tracking.mirror import Mirror
+        while self.backlog:
+            content = dict(self.backlog[0])
+            kind = content.pop("kind")
+            try:
+                self.log(kind, content)
+            except Exception as error:
+                if kind in ("open", "close") or not _is_final(error):
+                    self.failed_at = time.monotonic()
+                    self.has_timed_out = _is_timeout(error)
+                    self.reply(error=_in_a_few_words(error))
+                    return
+                self.refusal = _in_a_few_words(error)
+            self.backlog.pop(0)
+            self.reply(
+                link=self.mirror.link, **({"error": self.refusal} if kind == "close" else {})
+            )
+        self.failed_at = None
 
-        try:
-            while self.backlog:
-                content = dict(self.backlog[0])
-                kind = content.pop("kind")
-                if kind == "open":
-                    self.mirror = self.mirror or Mirror(content["output_dir"], content["name"])
-                    self.mirror.open(content["pipeline"], content["params"])
-                else:
-                    getattr(self.mirror, kind)(**content)
-                self.backlog.pop(0)
-                self.reply(link=self.mirror.link, error=None)
-            self.failed_at = None
-        except Exception as error:
-            self.failed_at = time.monotonic()
-            self.reply(error=_in_a_few_words(error))
+    def log(self, kind: str, content: dict[str, Any]) -> None:
+        if kind == "open":
+            self.mirror = self.mirror or self.mirror_type(content["output_dir"], content["name"])
+            self.mirror.open(content["pipeline"], content["params"])
+        else:
+            getattr(self.mirror, kind)(**content)
 
     def reply(self, **content: Any) -> None:
         try:
@@ -79,10 +92,20 @@ class _Relay:
             self.abandoned = True
 
 
+def _is_final(error: Exception) -> bool:
+    """Whether trying again is no use, so that the message must not hold up those behind it."""
+    code = getattr(error, "error_code", None)
+    return code == "INVALID_PARAMETER_VALUE" or isinstance(error, FileNotFoundError | ValueError)
+
+
+def _is_timeout(error: Exception) -> bool:
+    return "timeout" in str(error).lower()
+
+
 def _in_a_few_words(error: Exception) -> str:
     text = str(error)
     if "API request to" in text:  # the rest repeats the address, which may hold a password
-        return "the server timed out" if "timeout" in text.lower() else "the server did not answer"
+        return "the server timed out" if _is_timeout(error) else "the server did not answer"
     return f"{type(error).__name__}: {text.partition(chr(10))[0][:200]}"
 
 

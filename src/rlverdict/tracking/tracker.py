@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,10 @@ class Tracker(Watcher):
     ) -> None:
         """With `rescoring`, scores go to the parent run only, and children keep their own."""
         self.link: str | None = None
-        self.error: str | None = None
+        self.error: str | None = "its process ended early"
+        """Why MLflow is not up to date, once closed."""
+        self.is_open = False
+        """Not until there is something to log, so a refused experiment leaves no MLflow run."""
         self._rescoring = rescoring
         self._started: set[str] = set()
         self._outbox: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -58,7 +61,11 @@ class Tracker(Watcher):
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
         threading.Thread(target=self._deliver, daemon=True).start()
-        self._post("open", output_dir=str(output_dir), name=name, pipeline=pipeline, params=params)
+        place = {"output_dir": str(output_dir), "name": name}
+        self._opening = {"kind": "open", **place, "pipeline": pipeline, "params": params}
+
+    def queued(self, jobs: Sequence[Job]) -> None:
+        self._open()
 
     def progressed(self, job: Job, progress: Progress) -> None:
         run = job.run
@@ -85,11 +92,12 @@ class Tracker(Watcher):
 
     def close(self, status: str) -> None:
         """End the parent run as FINISHED, FAILED or KILLED, once the mirror has caught up."""
-        self._post("close", status=status)
+        if self.is_open:
+            self._post("close", status=status)
         self._outbox.put(None)
         self._last_heard = time.monotonic()
         try:
-            while self._listener.is_alive():
+            while self.is_open and self._listener.is_alive():
                 self._listener.join(0.1)
                 if time.monotonic() - self._last_heard > _LONGEST_SILENCE_SECONDS:
                     self.error = "it stopped answering"
@@ -98,7 +106,13 @@ class Tracker(Watcher):
             self._process.kill()
             self._process.wait()
 
+    def _open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self._outbox.put(json.dumps(self._opening))
+
     def _post(self, kind: str, **content: Any) -> None:
+        self._open()
         self._outbox.put(json.dumps({"kind": kind, **content}))
 
     def _deliver(self) -> None:
@@ -110,7 +124,6 @@ class Tracker(Watcher):
 
     def _listen(self) -> None:
         assert self._process.stdout is not None
-        self.error = "its process ended early"
         with self._process.stdout as pipe:
             for line in pipe:
                 self._last_heard = time.monotonic()

@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 from rlverdict.experiment.running.messages import Channel
 
+SECONDS_TO_SAVE = 20
+"""How long an interrupted task may take to save its work."""
+
 
 @dataclass(frozen=True)
 class Task:
@@ -22,6 +25,14 @@ class Lost:
     """The result of a task whose worker died on every attempt, or had to be killed."""
 
     reason: str
+
+    @classmethod
+    def to_deaths(cls, count: int, cause: str) -> "Lost":
+        return cls(f"its worker died {'once' if count == 1 else f'{count} times'}: {cause}")
+
+    @classmethod
+    def to_silence(cls, seconds: float) -> "Lost":
+        return cls(f"stopped after {seconds:g} s without a pause; raise time_limit to let it go on")
 
 
 class Launcher(Protocol):

@@ -1,47 +1,56 @@
 """Tasks one after another in this process, where a debugger can reach them."""
 
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from rlverdict.experiment.launchers.base import Task
-from rlverdict.experiment.launchers.signals import on_interrupt
+from rlverdict.experiment.launchers.base import SECONDS_TO_SAVE, Lost, Task
+from rlverdict.experiment.launchers.signals import alarm, on_interrupt
 from rlverdict.experiment.running.messages import Stopped
 
 
-@dataclass
-class _DirectChannel:
-    on_message: Callable[[Any], None]
-    is_interrupted: bool = False
+class _Attempt:
+    """A task in hand, and its channel."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.is_interrupted = False
+
+    def result(self) -> Any:
+        with alarm(self._give_up) as self._set_alarm, on_interrupt(self._interrupt):
+            result = Lost.to_silence(self.task.longest_silence or 0)
+            with suppress(Stopped):
+                result = self.task.function(self)
+        if self.is_interrupted:
+            raise KeyboardInterrupt
+        return result
 
     def send(self, message: Any) -> None:
-        self.on_message(message)
+        if self.task.longest_silence and not self.is_interrupted:
+            self._set_alarm(self.task.longest_silence)
+        self.task.on_message(message)
 
     def stop_requested(self) -> bool:
         return self.is_interrupted
 
-    def interrupt(self) -> None:
+    def _interrupt(self) -> None:
         """The first signal lets the task save its work; a second does not wait."""
         if self.is_interrupted:
             raise KeyboardInterrupt
         self.is_interrupted = True
+        self._set_alarm(SECONDS_TO_SAVE)
+
+    def _give_up(self) -> None:
+        raise Stopped
 
 
 class SequentialLauncher:
     def map(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any]]:
         with threadpool_limits(1):
             for index, task in enumerate(tasks):
-                channel = _DirectChannel(task.on_message)
-                try:
-                    with on_interrupt(channel.interrupt):
-                        result = task.function(channel)
-                except Stopped:
-                    raise KeyboardInterrupt from None
-                if channel.is_interrupted:
-                    raise KeyboardInterrupt
-                yield index, result
+                yield index, _Attempt(task).result()
 
     def close(self) -> None:
         pass

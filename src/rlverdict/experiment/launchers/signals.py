@@ -1,21 +1,44 @@
-"""Ctrl-C and SIGTERM."""
+"""Ctrl-C, SIGTERM and alarms. Only the main thread receives them."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+
+def on_interrupt(handler: Callable[[], None]) -> AbstractContextManager[bool]:
+    """Call `handler` for Ctrl-C or SIGTERM during the block."""
+    return _handling(handler, signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
-def on_interrupt(handler: Callable[[], None]) -> Iterator[None]:
-    """Call `handler` for either signal during the block. Only the main thread receives them."""
+def alarm(handler: Callable[[], None]) -> Iterator[Callable[[float], None]]:
+    """Gives a function that has `handler` called in so many seconds, unless it is called again
+    first or the block ends."""
+    is_set = False
+
+    def set_alarm(seconds: float) -> None:
+        nonlocal is_set
+        if is_handled:
+            is_set = True
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    with _handling(handler, signal.SIGALRM) as is_handled:
+        try:
+            yield set_alarm
+        finally:
+            if is_set:
+                set_alarm(0)
+
+
+@contextmanager
+def _handling(handler: Callable[[], None], *numbers: int) -> Iterator[bool]:
     if threading.current_thread() is not threading.main_thread():
-        yield
+        yield False
         return
-    numbers = (signal.SIGINT, signal.SIGTERM)
     before = [signal.signal(number, lambda *_: handler()) for number in numbers]
     try:
-        yield
+        yield True
     finally:
         for number, previous in zip(numbers, before, strict=True):
             signal.signal(number, previous or signal.SIG_DFL)

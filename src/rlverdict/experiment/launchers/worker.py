@@ -1,18 +1,24 @@
-"""The inside of a worker process."""
+"""The inside of a worker process.
+
+It takes tasks from a pipe until the parent closes it or dies. Either way it saves its work, and
+then ends together with every process that its environments started.
+"""
 
 import io
 import os
+import pickle
+import queue
 import signal
-import sys
 import threading
-from collections.abc import Callable
+import time
 from contextlib import redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import psutil
+from rlverdict.experiment.launchers.base import Lost
+from rlverdict.experiment.running.messages import Stopped
 
-from rlverdict.experiment.running.messages import Channel, Stopped
+_SECONDS_FOR_AN_ORPHAN_TO_SAVE = 3
 
 
 class Printed(NamedTuple):
@@ -22,18 +28,23 @@ class Printed(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """A task's last message. Its result follows by the executor."""
+    """A task's last message."""
+
+    result: Any
 
 
 class _PipeChannel(io.TextIOBase):
+    encoding = "utf-8"
+
     def __init__(self, pipe: Connection) -> None:
         self.pipe = pipe
         self.is_stopping = False
+        self.tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unfinished_line = ""
         self._sending = threading.RLock()
 
     def send(self, message: Any) -> None:
-        with self._sending, suppress(OSError):  # without a parent, `_listen` ends the process
+        with self._sending, suppress(OSError):
             self.pipe.send(message)
 
     def stop_requested(self) -> bool:
@@ -45,37 +56,44 @@ class _PipeChannel(io.TextIOBase):
             self.send(Printed(lines))
         return len(text)
 
+    def finish(self, result: Any) -> None:
+        if self._unfinished_line:
+            self.write("\n")
+        self.send(Finished(result))
 
-_channel: _PipeChannel
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.tasks.put(None)
 
-
-def start(pipe: Connection) -> None:
-    global _channel
-    _channel = _PipeChannel(pipe)
-    # Ctrl-C reaches the whole process group; the parent decides what follows.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: setattr(_channel, "is_stopping", True))
-    threading.Thread(target=_listen, daemon=True).start()
-
-
-def _listen() -> None:
-    """The parent only ever says stop, and its end of the pipe closes however it dies."""
-    with suppress(EOFError, OSError):
-        while True:
-            _channel.pipe.recv()
-            _channel.is_stopping = True
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
-    os._exit(1)
+    def listen(self, parent: int) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self.tasks.put(self.pipe.recv_bytes())
+        self.stop()
+        while os.getppid() == parent:  # a living parent decides how long to wait
+            time.sleep(0.1)
+        time.sleep(_SECONDS_FOR_AN_ORPHAN_TO_SAVE)
+        _end_process_group()
 
 
-def work(function: Callable[[Channel], Any]) -> Any:
-    try:
-        with redirect_stdout(_channel):
-            return function(_channel)
-    except Stopped as stopped:
-        return stopped
-    finally:
-        sys.stdout.flush()
-        _channel.send(Finished())
+def serve(pipe: Connection, parent: int) -> None:
+    # Out of Ctrl-C's reach, and in a group that can be ended as one.
+    os.setsid()
+    channel = _PipeChannel(pipe)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: channel.stop())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    threading.Thread(target=channel.listen, args=(parent,), daemon=True).start()
+    with suppress(Stopped), redirect_stdout(channel):
+        while not channel.is_stopping and (task := channel.tasks.get()):
+            try:
+                function = pickle.loads(task)
+            except Exception as error:
+                channel.finish(Lost(f"a worker could not load it: {type(error).__name__}: {error}"))
+            else:
+                channel.finish(function(channel))
+    _end_process_group()
+
+
+def _end_process_group() -> None:
+    os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,5 +1,6 @@
 """Scoring a run's stored policies, on streams that training never sees."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -9,19 +10,22 @@ import gymnasium as gym
 import numpy as np
 
 from rlverdict.agents.base import Agent
-from rlverdict.common.errors import SettingError
+from rlverdict.agents.history import Diverged
+from rlverdict.common.errors import UserError
 from rlverdict.envs.grid_view import grid_view
 from rlverdict.envs.tables import TransitionTable, read_table, state_values
 from rlverdict.experiment.facts import GridPolicy
 from rlverdict.experiment.running import rollouts
 from rlverdict.experiment.running.building import describes_policy
+from rlverdict.experiment.running.copies import following, fresh_env
 from rlverdict.experiment.runs import Evaluation, Run
 from rlverdict.experiment.store.checkpoints import checkpoints_in
-from rlverdict.experiment.store.policies import FrozenPolicy, freeze, thaw
+from rlverdict.experiment.store.policies import FrozenPolicy, freeze
 from rlverdict.experiment.store.records import Scored, Scores, StoredPolicy
 from rlverdict.experiment.store.run_store import StoredRun
 
 _LARGEST_GRID_DRAWN = 2_500
+_MOST_CHOICES = 20
 
 
 def evaluate(run: Run, stored: StoredRun, heartbeat: Callable[[], None]) -> Scores:
@@ -30,22 +34,17 @@ def evaluate(run: Run, stored: StoredRun, heartbeat: Callable[[], None]) -> Scor
     last, last_policy = chosen_policy(run, stored)
     points = set(run.points)
     earlier = [p for p in stored.manifest.policies if p.spent in points and p.spent < last.spent]
-    with closing(cell.recipe.env.make()) as own_env, closing(spec.env.make()) as env:
-        load = partial(thaw, recipe=cell.recipe, seed=run.seed, budget=cell.budget, env=own_env)
-        agent = load(last_policy)
-        scorer = _Scorer(spec, env, agent, heartbeat)
+    with fresh_env(cell.recipe.env, run) as own_env, fresh_env(spec.env, run) as env:
         # The last one first, so that an environment with a memory cannot tie it to the others.
-        final = scorer.score(agent, last, spec.n_sim, run.stream("evaluation"))
-        grid_policy = scorer.grid_policy(agent) if run.index == 0 else None
-        curve = [
-            scorer.score(
-                load(FrozenPolicy.read(stored.path / policy.file)),
-                policy,
-                spec.n_sim_curve,
-                run.stream("curve", policy.spent),
-            )
-            for policy in earlier
-        ]
+        with following(last_policy, run, own_env) as agent:
+            scorer = _Scorer(spec, env, agent, heartbeat)
+            final = scorer.score(agent, last, spec.n_sim, run.stream("evaluation"))
+            grid_policy = scorer.grid_policy(agent) if run.index == 0 else None
+        curve = []
+        for policy in earlier:
+            with following(FrozenPolicy.read(stored.path / policy.file), run, own_env) as agent:
+                seed = run.stream("curve", policy.spent)
+                curve.append(scorer.score(agent, policy, spec.n_sim_curve, seed))
     return Scores(
         horizon=scorer.horizon,
         exact=scorer.table is not None,
@@ -56,19 +55,39 @@ def evaluate(run: Run, stored: StoredRun, heartbeat: Callable[[], None]) -> Scor
 
 def chosen_policy(run: Run, stored: StoredRun) -> tuple[StoredPolicy, FrozenPolicy]:
     """The final policy, or the stored policy or checkpoint that `at` asks for."""
-    policies, at = stored.manifest.policies, run.cell.evaluation.at
-    for policy in reversed(policies):
-        if at in (None, policy.spent):
-            return policy, FrozenPolicy.read(stored.path / policy.file)
-    checkpoints = checkpoints_in(stored.path)
-    for checkpoint in checkpoints:
+    at = run.cell.evaluation.at
+    if policy := _policy_at(at, stored):
+        return policy, FrozenPolicy.read(stored.path / policy.file)
+    for checkpoint in checkpoints_in(stored.path):
         trace = checkpoint.header.trace
-        if trace.spent == at and (state := checkpoint.load(run.cell.recipe)):
+        if trace.spent == at and (state := checkpoint.load(run)):
             with closing(state.agent):
                 return StoredPolicy(spent=at, step=trace.steps, file=""), freeze(state.agent)
-    known = sorted({p.spent for p in policies} | {c.header.trace.spent for c in checkpoints})
-    choices = ", ".join(map(str, known))
-    raise SettingError(("at",), f"{run} has no policy stored at {at}. Choose from: {choices}.")
+    refuse_missing_point(run, stored)
+    raise UserError(f"the checkpoint at {at} is damaged.")
+
+
+def refuse_missing_point(run: Run, stored: StoredRun) -> None:
+    at = run.cell.evaluation.at
+    if _policy_at(at, stored):
+        return
+    known = {policy.spent for policy in stored.manifest.policies}
+    known |= {checkpoint.header.trace.spent for checkpoint in checkpoints_in(stored.path)}
+    if at not in known:
+        nearest = sorted(sorted(known, key=lambda point: abs(point - (at or 0)))[:_MOST_CHOICES])
+        choices = ", ".join(map(str, nearest))
+        raise UserError(
+            f"at={at}: {run} stored no policy there. "
+            f"Choose from: {choices}; or fit with eval_every={at}."
+        )
+
+
+def _policy_at(at: int | None, stored: StoredRun) -> StoredPolicy | None:
+    """A planner has only one policy, and a run that stopped early keeps its last."""
+    manifest, final = stored.manifest, stored.manifest.policies[-1]
+    if at is None or not manifest.can_pause or (manifest.stopped_early and at > final.spent):
+        return final
+    return next((policy for policy in manifest.policies if policy.spent == at), None)
 
 
 class _Scorer:
@@ -97,6 +116,8 @@ class _Scorer:
                 returns.append(total)
                 lengths.append(length)
                 self.heartbeat()
+        if not math.isfinite(sum(returns)):
+            raise Diverged(f"the return is {sum(returns)}")
         return Scored(spent=policy.spent, step=policy.step, returns=returns, lengths=lengths)
 
     def grid_policy(self, agent: Agent) -> GridPolicy | None:

@@ -4,17 +4,19 @@ The agent trains in short slices. Everything else happens between them, so none 
 change what is learnt.
 """
 
+import sys
 import time
 from bisect import bisect_right
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from rlverdict.agents.base import Agent
 from rlverdict.agents.budget import Limit
 from rlverdict.collectors.callback_runner import CallbackRunner
 from rlverdict.collectors.callbacks import CallbackRecord
 from rlverdict.collectors.dispatcher import Dispatcher
 from rlverdict.experiment.running import building, rollouts
+from rlverdict.experiment.running.copies import following, fresh_env
 from rlverdict.experiment.running.curves import thinned_curves
 from rlverdict.experiment.running.messages import Channel, Progress, Stopped
 from rlverdict.experiment.running.observers import build_callbacks, build_collectors
@@ -25,8 +27,9 @@ from rlverdict.experiment.running.randomness import (
     set_global_state,
 )
 from rlverdict.experiment.running.run_folder import RunFolder
+from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store.checkpoints import TrainingState
-from rlverdict.experiment.store.policies import freeze, thaw
+from rlverdict.experiment.store.policies import freeze
 
 _SLICE_SECONDS = 0.2
 _CURVE_SECONDS = 2.0
@@ -42,11 +45,7 @@ class Training:
     def __init__(self, folder: RunFolder, channel: Channel) -> None:
         self.folder, self.channel = folder, channel
         self.run, self.cell = folder.run, folder.run.cell
-        state = folder.resume()
-        if state is None:
-            seed_globals(self.run.seed)
-            agent = building.build_agent(self.cell.recipe, self.run.seed, self.cell.budget)
-            state = TrainingState(agent, CallbackRunner(), global_state())
+        state = folder.resume() or _first_state(self.run)
         set_global_state(state.global_generators)
         self.agent, self.callbacks = state.agent, state.callbacks
         self.history = self.agent.history
@@ -76,14 +75,20 @@ class Training:
         """Train as far as the run asks, store its final policy, and return the fit statistics."""
         self.channel.send(Progress(0.0, self.history.steps))
         arguments = building.fit_arguments(self.agent, self.cell.recipe)
-        if building.can_pause(type(self.agent)):
+        can_pause, reported = building.can_pause(type(self.agent)), None
+        if can_pause:
             self._train_in_slices(arguments)
-            statistics = self.agent.fit_statistics()
         else:
-            statistics = self._train_in_one_call(arguments)
-        trace = self.folder.trace
-        self.folder.store_policy(self.agent, trace.spent if trace.stopped_early else self.run.until)
-        self.callbacks.end(self.record)
+            reported = self._train_in_one_call(arguments)
+        self._note_progress()
+        trace, budget, until = self.folder.trace, self.cell.budget, self.run.until
+        self.folder.store_policy(self.agent, trace.spent if trace.stopped_early else until)
+        if can_pause or (budget and until < budget.amount):
+            self._checkpoint()  # from which a longer run can go on
+        statistics = reported if isinstance(reported, dict) else self.agent.fit_statistics()
+        with borrowed_globals():
+            self.callbacks.end(self.record)
+            self.collectors.relay()
         return statistics
 
     def _train_in_slices(self, arguments: dict[str, Any]) -> None:
@@ -103,7 +108,7 @@ class Training:
                 limit = limit.or_sooner(Limit(episodes=history.episodes + 1))
                 with borrowed_globals():
                     self.callbacks.begin_episode(self.record)
-            self.agent.advance(limit, **arguments)
+            self._learn(self.agent.advance, limit, **arguments)
             if history.steps == before:
                 raise RuntimeError("advance() took no step in self.env, so it would never finish.")
             rate = (history.steps - before) / max(time.monotonic() - began, 1e-6)
@@ -115,22 +120,27 @@ class Training:
                 self.record.wants_checkpoint = True
             if not history.reached(end):
                 self._between_slices()
-        self._checkpoint()
 
-    def _train_in_one_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _train_in_one_call(self, arguments: dict[str, Any]) -> Any:
         budget, until, spent = self.cell.budget, self.run.until, self.folder.trace.spent
         is_whole = budget is None or (spent == 0 and until == budget.amount)
         if budget and not is_whole and building.overrides(type(self.agent), "partial_fit"):
             fraction = (until - spent) / budget.amount
-            reported = self.agent.partial_fit(fraction, **arguments) if fraction else None
+            reported = (
+                self._learn(self.agent.partial_fit, fraction, **arguments) if fraction else None
+            )
         else:
-            reported = self.agent.fit(**arguments) if spent == 0 else None
+            reported = self._learn(self.agent.fit, **arguments) if spent == 0 else None
         self._tell_observers()
         self.folder.note(can_pause=False, spent=until)
-        self._note_progress()
-        if budget and until < budget.amount:
-            self._checkpoint()
-        return reported if isinstance(reported, dict) else self.agent.fit_statistics()
+        return reported
+
+    def _learn(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except Exception:
+            self.collectors.relay()  # the episodes before a crash are the ones worth reading
+            raise
 
     def _tell_observers(self) -> None:
         if self.callbacks.callbacks or self.collectors.collectors:
@@ -175,7 +185,8 @@ class Training:
         )
 
     def _checkpoint(self) -> None:
-        self.collectors.flush()
+        with borrowed_globals():
+            self.collectors.flush()
         self._note_progress()
         asked = [getattr(c, "max_ckpt_nums", 0) for c in self.callbacks.callbacks.values()]
         state = TrainingState(self.agent, self.callbacks, global_state())
@@ -183,10 +194,26 @@ class Training:
         self._last_checkpoint, self.record.wants_checkpoint = time.monotonic(), False
 
     def _evaluate_copy(self, n_sim: int, horizon: int | None = None) -> float:
-        recipe, run = self.cell.recipe, self.run
-        with borrowed_globals(), closing(recipe.env.make()) as env:
-            copy: Agent = thaw(freeze(self.agent), recipe, run.seed, self.cell.budget, env)
+        run = self.run
+        with (
+            borrowed_globals(),
+            fresh_env(self.cell.recipe.env, run) as env,
+            following(freeze(self.agent), run, env) as copy,
+        ):
             seed = rollouts.seed_rollouts(copy, run.stream("callback", self.record.episode))
             steps = rollouts.horizon_of(copy, env, horizon or self.cell.evaluation.horizon)
             played = rollouts.episodes(rollouts.policy_of(copy, {}), env, steps, seed, n_sim)
             return sum(total for total, _ in played) / n_sim
+
+
+def _first_state(run: Run) -> TrainingState:
+    """A module that the constructors import comes too late to be seeded, or may reseed as it
+    loads. The agent is then built again, as any later run in this process would build it."""
+    cell = run.cell
+    while True:
+        absent = {"torch", *cell.identity.modules} - sys.modules.keys()
+        seed_globals(run.seed)
+        agent = building.build_agent(cell.recipe, run.seed, cell.budget)
+        if absent.isdisjoint(sys.modules):
+            return TrainingState(agent, CallbackRunner(), global_state())
+        agent.close()

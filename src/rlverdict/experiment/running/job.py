@@ -4,7 +4,8 @@ import sys
 import traceback
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,13 @@ from rlverdict.experiment.provenance import versions
 from rlverdict.experiment.running import building
 from rlverdict.experiment.running.evaluate import evaluate
 from rlverdict.experiment.running.fit import OutOfTime, Training
-from rlverdict.experiment.running.messages import Channel, Progress, Stopped
+from rlverdict.experiment.running.messages import Channel, Progress, heartbeat
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.running.run_folder import RunFolder
-from rlverdict.experiment.runs import Identity, Run
+from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store import run_tables
 from rlverdict.experiment.store.fingerprint import holds_live_objects, to_json
+from rlverdict.experiment.store.policies import PICKLED_SUFFIXES
 from rlverdict.experiment.store.records import FAILURE, MANIFEST, Manifest, Scores, write_record
 from rlverdict.experiment.store.run_store import RunStore, StoredRun
 from rlverdict.experiment.user_code import refuse_edited_code, search_beside
@@ -52,40 +54,25 @@ class Outcome:
     scores: Scores | None = None
     failure: Failure | None = None
     trained: bool = False
+    """Whether it took any training to get here."""
 
 
 def perform(job: Job, channel: Channel, store: RunStore) -> Outcome:
     """Never raises for a fault in the run: that is a result."""
     run = job.run
-
-    def heartbeat() -> None:
-        if channel.stop_requested():
-            raise Stopped
-        channel.send(None)
-
-    stored, trained, history = None, False, [History()]
     try:
-        with locked(store.lock_path(run), while_waiting=heartbeat):
-            _import_code(run)
-            with borrowed_globals(), warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("default", UserWarning)
-                # Another command may have finished it while this one waited.
-                stored = store.find(run)
-                if stored is None:
-                    trained = True
-                    stored = _fit(RunFolder(run, store), channel, caught, history)
-                scores = stored.scores(run) if job.evaluate else None
-                if job.evaluate and scores is None:
-                    channel.send(Progress(1.0, stored.manifest.steps))
-                    scores = evaluate(run, stored, heartbeat)
-                    write_record(stored.scores_path(run), scores)
-        return Outcome(stored, scores, trained=trained)
-    except (Exception, SystemExit) as error:
-        steps = stored.manifest.steps if stored else history[-1].steps
-        failure = _failure(error, run, steps, stage="in evaluation, " if stored else "")
-        if stored is None:
-            record_failure(store.path(run), failure, history[-1])
-        return Outcome(stored, failure=failure, trained=trained)
+        with (
+            locked(store.lock_path(run), while_waiting=partial(heartbeat, channel)),
+            borrowed_globals(),
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("default", UserWarning)
+            # Another command may have finished it while this one waited.
+            stored = store.find(run)
+            outcome = Outcome(stored) if stored else _fit(RunFolder(run, store), channel, caught)
+            return _scored(run, outcome, channel) if job.evaluate else outcome
+    except (OSError, UserError) as error:  # from the store itself
+        return Outcome(failure=_failure(error, run, steps=0))
 
 
 def record_failure(folder: Path, failure: Failure, history: History | None = None) -> None:
@@ -97,24 +84,53 @@ def record_failure(folder: Path, failure: Failure, history: History | None = Non
 
 def _import_code(run: Run) -> None:
     search_beside(run.cell.folders)
-    identities: list[Identity] = [run.cell.identity, run.cell.evaluation_identity]
-    for identity in identities:
+    for identity in (run.cell.identity, run.cell.evaluation_identity):
         refuse_edited_code(identity.dotted_names, identity.modules)
     building.agent_class_of(run.cell.recipe)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # more threads would change the sums, and fight other workers
 
 
-def _fit(
-    folder: RunFolder, channel: Channel, caught: list[warnings.WarningMessage], seen: list[History]
+def _fit(folder: RunFolder, channel: Channel, caught: list[warnings.WarningMessage]) -> Outcome:
+    history = None
+    try:
+        _import_code(folder.run)
+        with Training(folder, channel) as training:
+            history = training.history
+            statistics = training.finish()
+            best_return = _optimal_return(folder.run, training.agent)
+        said = [str(w.message) for w in caught if w.category is UserWarning]
+        folder.note(warnings=list(dict.fromkeys([*folder.trace.warnings, *said])))
+        return Outcome(_seal(folder, training.agent, statistics, best_return), trained=True)
+    except (Exception, SystemExit) as error:
+        failure = _failure(error, folder.run, history.steps if history else 0)
+        record_failure(folder.path, failure, history)
+        return Outcome(failure=failure, trained=True)
+
+
+def _scored(run: Run, outcome: Outcome, channel: Channel) -> Outcome:
+    """A failure here leaves the stored run as it is."""
+    stored = outcome.stored
+    if stored is None:
+        return outcome
+    try:
+        scores = stored.scores(run)
+        if scores is None:
+            _import_code(run)
+            channel.send(Progress(1.0, stored.manifest.steps))
+            scores = evaluate(run, stored, partial(heartbeat, channel))
+            write_record(stored.scores_path(run), scores)
+        return replace(outcome, scores=scores)
+    except (Exception, SystemExit) as error:
+        failure = _failure(error, run, stored.manifest.steps, stage="in evaluation, ")
+        return replace(outcome, failure=failure)
+
+
+def _seal(
+    folder: RunFolder, agent: Agent, statistics: dict[str, Any], best_return: float | None
 ) -> StoredRun:
+    """Write the run's tables and, last, its manifest."""
     run, recipe = folder.run, folder.run.cell.recipe
-    training = Training(folder, channel)
-    agent = training.agent
-    seen.append(agent.history)
-    with training:
-        statistics = training.finish()
-        best_return = _optimal_return(run, agent)
     checksums = folder.trace.checksums | run_tables.write_history(folder.path, agent.history)
     checksums |= run_tables.write_statistics(folder.path, statistics, agent.history)
     recipe_json = to_json(recipe)
@@ -122,8 +138,7 @@ def _fit(
         checksums[RECIPE_PICKLE] = write_whole(
             folder.path / RECIPE_PICKLE, cloudpickle.dumps(recipe)
         )
-    said = [str(w.message) for w in caught if w.category is UserWarning]
-    folder.note(checksums=checksums, warnings=list(dict.fromkeys([*folder.trace.warnings, *said])))
+    folder.note(checksums=checksums)
     fields: dict[str, Any] = dict(folder.trace)
     manifest = Manifest(
         **fields,
@@ -136,7 +151,7 @@ def _fit(
         episodes=agent.history.episodes,
         recipe=recipe_json,
         settings=to_json(building.settings_in_force(agent, recipe)),
-        uses_pickle=any(name.endswith(".pkl") for name in checksums),
+        uses_pickle=any(name.endswith(PICKLED_SUFFIXES) for name in checksums),
         optimal_return=best_return,
         versions=versions(),
     )
@@ -156,7 +171,7 @@ def _optimal_return(run: Run, agent: Agent) -> float | None:
     return _optimal_returns[key]
 
 
-def _failure(error: BaseException, run: Run, steps: int, stage: str) -> Failure:
+def _failure(error: BaseException, run: Run, steps: int, stage: str = "") -> Failure:
     speaks_for_itself = isinstance(error, Diverged | OutOfTime | UserError)
     return Failure(
         status="diverged" if isinstance(error, Diverged) else "failed",

@@ -18,8 +18,16 @@ class Stopped(BaseException):
     """The job was asked to stop, and has saved what it could."""
 
 
+def heartbeat(channel: Channel) -> None:
+    """Show that the job is alive, at a point where stopping loses nothing."""
+    if channel.stop_requested():
+        raise Stopped
+    channel.send(None)
+
+
 @dataclass(frozen=True)
 class Progress:
     fraction: float
+    """Of the training; 1 once only the evaluation is left."""
     steps: int
     curves: Curves | None = None

@@ -16,6 +16,7 @@ from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import SettingError, UserError, did_you_mean, under_key
 from rlverdict.common.names import folder_name
 from rlverdict.experiment.spec.environment import Component, short_name
+from rlverdict.experiment.store.fingerprint import Fingerprint, digest
 
 METRICS = "metrics"
 _BUILT_IN: dict[str, Mapping[str, type]] = {"collectors": COLLECTORS, "callbacks": CALLBACKS}
@@ -57,12 +58,12 @@ def build_collectors(
 
 
 def build_callbacks(components: Iterable[Component]) -> dict[str, Callback]:
-    """By a name that tells a checkpoint's callbacks from new ones. The timer goes first."""
+    """By a name that tells a checkpoint's callbacks from new or edited ones. The timer is first."""
     callbacks = {}
     for index, (name, component) in enumerate(_named(components).items()):
         with under_key("callbacks", index):
             cls, arguments = _checked(component, CALLBACKS, Callback)
-            callbacks[name] = cls(**arguments)
+            callbacks[f"{name} {digest(Fingerprint().of(component))}"] = cls(**arguments)
     return dict(sorted(callbacks.items(), key=lambda item: not isinstance(item[1], TimeCallback)))
 
 

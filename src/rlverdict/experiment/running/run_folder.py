@@ -3,12 +3,14 @@
 import os
 import shutil
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from rlverdict.agents.base import Agent
 from rlverdict.common.files import write_whole
 from rlverdict.experiment.running.observers import METRICS
+from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store.checkpoints import Checkpoint, TrainingState, save_checkpoint
 from rlverdict.experiment.store.policies import freeze
@@ -33,17 +35,15 @@ class RunFolder:
         for unfinished in self.path.glob("**/.*.tmp"):
             unfinished.unlink()
         for checkpoint in self.store.starting_points(self.run):
-            if damaged(checkpoint.run_folder, checkpoint.header.trace):
-                continue
-            if state := checkpoint.load(self.run.cell.recipe):
-                self._go_back_to(checkpoint)
+            if state := self._take_up(checkpoint):
                 return state
         shutil.rmtree(self.path, ignore_errors=True)
         self.path.mkdir(parents=True, exist_ok=True)
         return None
 
     def store_policy(self, agent: Agent, spent: int) -> None:
-        policy = freeze(agent)
+        with borrowed_globals():
+            policy = freeze(agent)
         file = f"policies/{spent}{policy.suffix}"
         checksums = {**self.trace.checksums, file: write_whole(self.path / file, policy.data)}
         stored = StoredPolicy(spent=spent, step=agent.history.steps, file=file)
@@ -62,7 +62,24 @@ class RunFolder:
             cause = error.strerror if isinstance(error, OSError) else error
             warnings.warn(f"No checkpoint could be saved: {cause}.", stacklevel=1)
 
-    def _go_back_to(self, checkpoint: Checkpoint) -> None:
+    def _take_up(self, checkpoint: Checkpoint) -> TrainingState | None:
+        trace = checkpoint.header.trace
+        is_sound = checkpoint.has_its_logs() and not damaged(checkpoint.run_folder, trace)
+        state = checkpoint.load(self.run) if is_sound else None
+        if state is None:
+            return None
+        with ExitStack() as unless_used:
+            unless_used.callback(state.agent.close)
+            is_exact = checkpoint.header.holds_environment and (
+                getattr(state.agent, "resumed_exactly", True) is not False
+            )
+            if not is_exact and trace.budget != self.trace.budget:
+                return None
+            self._go_back_to(checkpoint, is_exact)
+            unless_used.pop_all()
+        return state
+
+    def _go_back_to(self, checkpoint: Checkpoint, is_exact: bool) -> None:
         header, source = checkpoint.header, checkpoint.run_folder
         trace = header.trace
         points = set(self.run.points)
@@ -70,8 +87,10 @@ class RunFolder:
         checksums = {policy.file: trace.checksums[policy.file] for policy in policies}
         if source != self.path:
             for name in (*checksums, *header.collected):
-                if (source / name).exists():
-                    write_whole(self.path / name, (source / name).read_bytes())
+                write_whole(self.path / name, (source / name).read_bytes())
+        for later in self.path.glob("checkpoints/*.ckpt"):
+            if later.name > checkpoint.path.name:
+                later.unlink()
         for path in self._collected_files():
             size = header.collected.get(path.relative_to(self.path).as_posix())
             if size is None:
@@ -85,7 +104,7 @@ class RunFolder:
         self.note(
             policies=policies,
             checksums=checksums,
-            exact=trace.exact and (header.holds_environment or not trains_on),
+            exact=trace.exact and (is_exact or not trains_on),
         )
 
     def _collected_files(self) -> list[Path]:

@@ -3,7 +3,9 @@
 A file is one line of JSON, so that it can be chosen without unpickling, and then a pickle.
 """
 
+import warnings
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +15,15 @@ import gymnasium as gym
 from rlverdict.agents.base import Agent
 from rlverdict.collectors.callback_runner import CallbackRunner
 from rlverdict.common.files import checksum, write_whole
-from rlverdict.experiment.facts import Record
-from rlverdict.experiment.running.randomness import GlobalState
-from rlverdict.experiment.runs import Recipe
+from rlverdict.experiment.facts import FORMAT_VERSION, Record
+from rlverdict.experiment.running.randomness import GlobalState, borrowed_globals
+from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store import pickling
 from rlverdict.experiment.store.records import Trace, sealed, unsealed
 
 
 class Header(Record):
+    format_version: int = FORMAT_VERSION
     trace: Trace
     holds_environment: bool
     collected: dict[str, int]
@@ -44,8 +47,14 @@ class Checkpoint:
     def run_folder(self) -> Path:
         return self.path.parents[1]
 
-    def load(self, recipe: Recipe) -> TrainingState | None:
-        """None if the file is damaged. Environments that it lacks start a new episode."""
+    def has_its_logs(self) -> bool:
+        """Whether the collectors' files still hold all that was written before it."""
+        sizes = {self.run_folder / name: size for name, size in self.header.collected.items()}
+        return all(path.is_file() and path.stat().st_size >= size for path, size in sizes.items())
+
+    def load(self, run: Run) -> TrainingState | None:
+        """None if it cannot be loaded. Environments that it lacks start a new episode."""
+        make_env = run.cell.recipe.env.make
         payload = self.path.read_bytes().partition(b"\n")[2]
         if checksum(payload) != self.header.payload_checksum:
             return None
@@ -53,19 +62,27 @@ class Checkpoint:
 
         def put_back(name: Any) -> Any:
             if name == "factory":
-                return recipe.env.make
+                return make_env
             copy, depth = name
             if copy not in fresh_envs:
-                fresh_envs[copy] = list(pickling.layers(recipe.env.make()))
+                fresh_envs[copy] = list(pickling.layers(make_env()))
             return fresh_envs[copy][depth]
 
-        state: TrainingState = pickling.load(payload, put_back)
+        try:
+            with borrowed_globals(run.seed):
+                state: TrainingState = pickling.load(payload, put_back)
+        except Exception as error:  # or every rerun would fail on this file
+            for env, *_ in fresh_envs.values():
+                env.close()
+            warnings.warn(f"A checkpoint could not be loaded: {error}.", stacklevel=1)
+            return None
         agent = state.agent
         was_mid_episode = agent.envs[0].h > 0
         for copy, (env, *_) in sorted(fresh_envs.items()):
             agent.envs[copy].replace(env, agent.next_env_seed())
         if fresh_envs and was_mid_episode:
-            agent.end_episode()
+            with borrowed_globals(run.seed):
+                agent.end_episode()
         return state
 
 
@@ -89,7 +106,7 @@ def save_checkpoint(
 def checkpoints_in(run_folder: Path) -> list[Checkpoint]:
     found = []
     for path in run_folder.glob("checkpoints/*.ckpt"):
-        with path.open("rb") as file:
+        with suppress(FileNotFoundError), path.open("rb") as file:
             if header := unsealed(Header, file.readline(), path):
                 found.append(Checkpoint(path, header))
     return found

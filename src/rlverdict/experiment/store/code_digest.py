@@ -18,7 +18,7 @@ from rlverdict.common.files import checksum
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 # A library's own imports are its version's business; the manifest records that.
-_NEVER_FOLLOWED = {"gymnasium", "torch", "numpy"}
+_NEVER_FOLLOWED = {"gymnasium", "torch", "numpy", "stable_baselines3", "sb3_contrib", "ale_py"}
 
 
 class _Import(NamedTuple):

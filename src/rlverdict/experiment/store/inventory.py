@@ -3,13 +3,14 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from rlverdict.common.errors import UserError
+from rlverdict.experiment.store.checkpoints import checkpoints_in
 from rlverdict.experiment.store.records import (
     FAILURE,
     MANIFEST,
@@ -48,18 +49,32 @@ def stored_runs(output_dir: Path) -> list[Entry]:
             state = "damaged"
         else:
             state = "failed" if (path / FAILURE).exists() else "unfinished"
+        folder = path.relative_to(store.root)
+        names = users.get(folder.as_posix(), []) + users.get(folder.parent.as_posix(), [])
         entry = Entry(
             path=path,
             agent=manifest.agent if manifest else agent,
             env=manifest.env if manifest else env,
             run=int(lineage.partition("-")[0]),
             state=state if group == "runs" else f"{state} trial",
-            steps=manifest.steps if manifest else None,
-            size=sum(file.stat().st_size for file in path.rglob("*") if file.is_file()),
-            used_by=users.get(path.relative_to(store.root).as_posix(), []),
+            steps=manifest.steps if manifest else _steps_saved(path),
+            size=_size(path),
+            used_by=list(dict.fromkeys(names)),
         )
         entries.append(entry)
-    return entries
+    return sorted(entries, key=lambda entry: (entry.path.parents[1], entry.run))
+
+
+def _steps_saved(folder: Path) -> int | None:
+    return max((saved.header.trace.steps for saved in checkpoints_in(folder)), default=None)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # it may be training now
+            total += path.stat().st_size if path.is_file() else 0
+    return total
 
 
 def unused_runs(output_dir: Path) -> list[Entry]:
@@ -69,22 +84,24 @@ def unused_runs(output_dir: Path) -> list[Entry]:
 def prune(output_dir: Path) -> list[Entry]:
     """Remove the runs that no result, earlier result or plan uses, and return them."""
     removed = []
-    for lock in (output_dir / "08_reporting").glob(".*.lock"):
-        try:
-            with FileLock(lock, timeout=0):
-                pass
-        except Timeout:
-            name = lock.stem.lstrip(".")
-            raise UserError(f"'{name}' is running in {output_dir}; prune when it ends.") from None
-    for entry in unused_runs(output_dir):
-        with suppress(Timeout), FileLock(entry.path.with_name(".lock"), timeout=0):
-            (entry.path / MANIFEST).unlink(missing_ok=True)
-            shutil.rmtree(entry.path)
-            removed.append(entry)
+    with ExitStack() as results_held:
+        for lock in (output_dir / "08_reporting").glob(".*.lock"):
+            try:
+                results_held.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                problem = f"'{lock.stem[1:]}' is running in {output_dir}; prune when it ends."
+                raise UserError(problem) from None
+        for entry in unused_runs(output_dir):
+            with suppress(Timeout), FileLock(entry.path.with_name(".lock"), timeout=0):
+                (entry.path / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(entry.path)
+                removed.append(entry)
     return removed
 
 
 def _users(output_dir: Path) -> dict[str, list[str]]:
+    """Who uses each run's folder, or all the folders of a lineage."""
+    root = RunStore.under(output_dir).root
     users: dict[str, list[str]] = {}
     for label, path in _records(output_dir):
         try:
@@ -95,8 +112,9 @@ def _users(output_dir: Path) -> dict[str, list[str]]:
             ) from None
         refuse_newer_format(content, path)
         for folder in content.get("run_folders", []):
-            if label not in users.setdefault(folder, []):
-                users[folder].append(label)
+            # A planned run with no manifest of its own reuses, or will go on from, a sibling.
+            is_open = path.name == "plan.json" and not (root / folder / MANIFEST).exists()
+            users.setdefault(folder.rpartition("/")[0] if is_open else folder, []).append(label)
     return users
 
 

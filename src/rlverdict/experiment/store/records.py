@@ -109,8 +109,8 @@ def unsealed(kind: type[R], data: bytes, path: Path) -> R | None:
         return None
 
 
-def refuse_newer_format(content: dict[str, Any], path: Path) -> None:
-    version = content.get("format_version", FORMAT_VERSION)
+def refuse_newer_format(content: Any, path: Path) -> None:
+    version = content.get("format_version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UserError(
             f"{path} is in format {version}, and this rlverdict reads up to format "

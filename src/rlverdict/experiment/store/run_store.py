@@ -98,7 +98,9 @@ def _covers(trace: Trace, run: Run) -> bool:
 
 def _leads_to(checkpoint: Checkpoint, run: Run, is_own: bool) -> bool:
     trace = checkpoint.header.trace
-    if not is_own and (trace.spent > run.until or not _covers(trace, run)):
+    # Having spent the same number of episodes, it may still be some steps into the next.
+    is_at_the_end = any(p.spent == run.until and p.step == trace.steps for p in trace.policies)
+    if not is_own and not ((trace.spent < run.until or is_at_the_end) and _covers(trace, run)):
         return False
     if _has_same_budget(trace, run):
         return True

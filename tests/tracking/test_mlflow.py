@@ -1,0 +1,158 @@
+"""MLflow mirrors the store: once for each run, and never at the cost of training."""
+
+import os
+import signal
+import socket
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlverdict.agents import Budget
+from rlverdict.experiment.running.curves import thinned_curves
+from tests.experiment.study import has_ended, wait_until
+
+HOSTILE = "../a (b) = 100% <é>"
+
+
+def query(output_dir, sql, *values):
+    with closing(sqlite3.connect(output_dir / "mlflow.db", timeout=60)) as database:
+        return database.execute(sql, values).fetchall()
+
+
+def runs_in(output_dir):
+    """The parents and the children, oldest first."""
+    runs = []
+    columns = "run_uuid, name, status, artifact_uri"
+    for id_, name, status, uri in query(output_dir, f"SELECT {columns} FROM runs ORDER BY rowid"):
+        run = {"id": id_, "name": name, "status": status, "artifacts": unquote(urlsplit(uri).path)}
+        for table in ("tags", "params"):
+            run[table] = dict(
+                query(output_dir, f"SELECT key, value FROM {table} WHERE run_uuid = ?", id_)
+            )
+        sql = "SELECT key, step, value FROM metrics WHERE run_uuid = ? ORDER BY step"
+        run["metrics"] = {}
+        for key, step, value in query(output_dir, sql, id_):
+            run["metrics"].setdefault(key, []).append((step, value))
+        runs.append(run)
+    children = [run for run in runs if "mlflow.parentRunId" in run["tags"]]
+    return [run for run in runs if run not in children], children
+
+
+def repeated_points(output_dir):
+    points = Counter(query(output_dir, "SELECT run_uuid, key, step FROM metrics"))
+    return [point for point, count in points.items() if count > 1]
+
+
+def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
+    study.settings["agents"] = {
+        HOSTILE: {"agent_class": "toys.Chatty", "init_kwargs": {"rate": 0.5}},
+        "faulty": {"agent_class": "toys.Faulty"},
+    }
+    study.write(n_fit=2)
+    study.fault("raises")
+    assert "MLflow: http://127.0.0.1:5000/#/" in project.run(tracking=True, exit_code=1)
+    [parent], children = runs_in(project.output_dir)
+    assert parent["status"] == "FAILED"
+    failed = [child["tags"]["failure"] for child in children if child["status"] == "FAILED"]
+    assert failed == ["failed at step 130: KeyError: 'lost'"] * 2
+
+    study.fault(None)
+    moved = project.output_dir.rename(project.folder / "moved here")
+    project.run(tracking=True, output_dir=moved)
+    moved.rename(project.output_dir)
+    parents, children = runs_in(project.output_dir)
+    assert [run["status"] for run in (*parents, *children)] == ["FAILED"] + ["FINISHED"] * 5
+    for each in parents:
+        below = Path(each["artifacts"]).relative_to(moved)
+        assert (project.output_dir / below / "report.html").is_file()
+    by_name = {child["name"]: child for child in children}
+    episodes = project.table("episodes")
+    for agent, run, score in project.table("scores")[["agent", "run", "score"]].to_numpy():
+        child = by_name[f"{agent} on Walk, run {run}"]
+        own = episodes[(episodes["agent"] == agent) & (episodes["run"] == run)]
+        assert child["tags"]["mlflow.parentRunId"] == parent["id"]
+        assert "failure" not in child["tags"]
+        assert child["params"]["rate"] == ("0.5" if agent == HOSTILE else "0.3")
+        assert child["metrics"]["score"] == [(0, score)]
+        assert [step for step, _ in child["metrics"]["evaluation_return"]] == [100, 200, 300]
+        # No hundredth of this budget holds two episodes, so nothing is averaged.
+        np.testing.assert_array_equal(child["metrics"]["train_return"], own[["step", "return"]])
+    assert len(by_name[f"{HOSTILE} on Walk, run 0"]["metrics"]) == 6 + 4
+    assert repeated_points(project.output_dir) == []
+
+
+def test_curves_are_live_and_a_killed_command_is_closed_and_filled_in(study, project):
+    study.use("Dawdler", budget={"steps": 3000}, eval_every=0)
+    study.write()
+
+    def has_a_curve():
+        is_there = (project.output_dir / "mlflow.db").exists()
+        return is_there and query(project.output_dir, "SELECT * FROM metrics")
+
+    with project.start(env={"TOY_FAULT": "dawdles"}, tracking=True) as command:
+        wait_until(has_a_curve, "MLflow shows a curve")
+        assert study.files("manifest.json") == []
+        [tracking] = psutil.Process(command.pid).children()
+        os.killpg(command.pid, signal.SIGKILL)
+    wait_until(lambda: has_ended(tracking.pid), "the tracking process ends")
+    assert query(project.output_dir, "SELECT status FROM runs") == [("KILLED",)] * 2
+
+    project.run(tracking=True)
+    parents, [child] = runs_in(project.output_dir)
+    assert [run["status"] for run in (*parents, child)] == ["KILLED", "FINISHED", "FINISHED"]
+    episodes = project.table("episodes")
+    hundredths = episodes.groupby((episodes["step"] - 1) // 30).agg(
+        {"step": "max", "return": "mean"}
+    )
+    np.testing.assert_allclose(child["metrics"]["train_return"], hundredths)
+    assert repeated_points(project.output_dir) == []
+
+
+def test_a_server_that_is_down_or_hangs_costs_only_its_mirror(study, project, monkeypatch):
+    study.write(n_fit=2)
+    with socket.socket() as server, monkeypatch.context() as patch:
+        server.bind(("127.0.0.1", 0))
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{server.getsockname()[1]}")
+        patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+        down = project.run(tracking=True)
+        server.listen()
+        hanging = project.run(tracking=True, n_fit=3)
+    assert "not up to date (the server did not answer)" in down
+    assert "not up to date (the server timed out)" in hanging
+    assert "secret" not in down + hanging
+    assert "3 reused" in project.run(tracking=True, n_fit=3)
+    _, children = runs_in(project.output_dir)
+    scores = [child["metrics"]["score"][0][1] for child in children]
+    assert scores == project.table("scores")["score"].tolist()
+
+
+def test_a_refused_experiment_leaves_no_trace_in_mlflow(study, project):
+    study.settings["agents"]["learner"]["init_kwargs"] = {"rat": 1}
+    study.write()
+    before = psutil.Process().children()
+    output = project.run(tracking=True, exit_code=1)
+    assert "Did you mean 'rate'" in output
+    assert "MLflow" not in output
+    assert list(project.output_dir.glob("*mlflow*")) == []
+    assert set(psutil.Process().children()) <= set(before)
+
+
+@pytest.mark.parametrize("unit", ["steps", "episodes"])
+@given(lengths=st.lists(st.integers(1, 9), min_size=1, max_size=300), share=st.floats(0, 1))
+def test_a_live_curve_is_the_start_of_the_final_one(unit, lengths, share):
+    ends, returns, seen = np.cumsum(lengths), np.sin(lengths), int(share * len(lengths))
+    budget = Budget(**{unit: int(ends[-1]) if unit == "steps" else len(ends)})
+    final = thinned_curves(budget, ends, returns, {}, is_finished=True)["train_return"]
+    live = thinned_curves(budget, ends[:seen], returns[:seen], {}, is_finished=False)
+    points = live.get("train_return", [])
+    assert points == final[: len(points)]
+    assert len(final) <= 100
+    assert final[-1][0] == ends[-1]
