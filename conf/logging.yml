@@ -17,5 +17,8 @@ loggers:
     level: CRITICAL
   kedro.runner:
     level: CRITICAL
+  # It remarks on every run of only some nodes.
+  kedro_viz.integrations.kedro.run_hooks:
+    level: ERROR
 root:
   handlers: [console]

@@ -4,11 +4,10 @@
 _csv: &csv
   type: pandas.CSVDataset
   load_args:
-    # An agent may be called NA or 1, and a score must come back to its last digit.
+    # An agent may be called NA or 1.
     dtype: {agent: str, agent_a: str, agent_b: str, env: str}
     keep_default_na: false
     na_values: [""]
-    float_precision: round_trip
 
 _text: &text
   type: text.TextDataset

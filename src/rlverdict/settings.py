@@ -2,6 +2,8 @@
 
 import warnings
 
+import kedro_datasets  # noqa: F401  (it turns Kedro's warnings back on, so it must come first)
+
 from rlverdict.hooks import InvocationHooks
 from rlverdict.pipelines.project import ExperimentConfigLoader, ExperimentContext, ExperimentSession
 

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, get_args, get_origin
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from rlverdict.common.errors import SettingError, UserError, under_key, unknown_key
 from rlverdict.common.numbers import parse_number, unquote_numbers
@@ -59,14 +60,14 @@ def _typed(value: Any, parameter: inspect.Parameter) -> Any:
     hint = parameter.annotation
     if hint is parameter.empty or isinstance(hint, str):
         hint = type(parameter.default)
-    members = get_args(hint) if type(None) in get_args(hint) else (hint,)
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
     kinds = {get_origin(member) or member for member in members} - {type(None)}
     if isinstance(value, list) and kinds == {tuple}:
         return tuple(unquote_numbers(value) if "str" not in str(hint) else value)
+    if isinstance(value, str) and kinds and kinds <= {int, float, bool}:
+        value = _switch(value) if kinds == {bool} else _number(value)
     if isinstance(value, float) and kinds == {int} and value.is_integer():
         return int(value)
-    if isinstance(value, str) and kinds and kinds <= {int, float, bool}:
-        return _switch(value) if kinds == {bool} else _number(value)
     return value
 
 

@@ -38,7 +38,7 @@ def _import_module(name: str) -> Any:
         hint = did_you_mean(last, (found.name for found in pkgutil.iter_modules(folders)))
         cure = hint or "Put it beside the experiment file, or install it."
         raise UserError(f"there is no module '{missing}'. {cure}") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UserError(f"importing '{name}' raised {describe_exception(error)}") from None
     finally:
         sys.dont_write_bytecode = before

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, whenever the process dies."""
+"""Paths, locks, and files that are either whole or absent whenever the process dies."""
 
 import hashlib
 import os
@@ -7,6 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+
+def typed_path(text: str) -> Path:
+    """A path as a user typed it. No shell expands the `~` in a file or in `--params key=~/x`."""
+    path = Path(text.strip())
+    try:
+        return path.expanduser()
+    except RuntimeError:  # `~draft.yml` names no user
+        return path
 
 
 def write_whole(path: Path, data: bytes) -> str:

@@ -40,23 +40,33 @@ class FrozenModel(BaseModel):
         except ValidationError as error:
             raise first_fault(error, values) from None
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_keys_only(cls, values: Any) -> Any:
+    def _known_keys_only(cls, values: Any, validate: Any) -> Self:
         if not isinstance(values, Mapping):
-            return values
+            return validate(values)
         known: dict[str, Any] = {}
+        spellings: dict[str | int, str] = {}
         for spelling, value in values.items():
             key = cls.other_spellings.get(spelling, spelling)
             if key not in cls.model_fields:
                 raise unknown_key(spelling, [*cls.model_fields, *cls.other_spellings])
-            if key in known:
-                raise SettingError((spelling,), f"'{key}' is given under two names; keep one.")
+            if key in spellings:
+                raise SettingError((spelling,), f"means the same as '{spellings[key]}'; keep one.")
+            spellings[key] = spelling
             # A heading with nothing under it, such as `init_kwargs:`, means the default.
-            is_bare_heading = value is None and _is_collection(cls.model_fields[key].default)
-            if not is_bare_heading:
+            field = cls.model_fields[key]
+            if value is not None or not _is_collection(
+                field.get_default(call_default_factory=True)
+            ):
                 known[key] = value
-        return known
+        try:
+            return validate(known)
+        except ValidationError as error:
+            fault = first_fault(error, known)
+            if not fault.key or fault.key[0] in values or fault.key[0] not in spellings:
+                raise
+            raise SettingError((spellings[fault.key[0]], *fault.key[1:]), fault.problem) from None
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -85,7 +95,7 @@ def validate_tolerantly(value: Any, validate: Any) -> Any:
                 raise error from None
             raise
     if isinstance(value, bool) and type(result) in (int, float):
-        raise ValueError(f"expected a number, not {str(value).lower()}")
+        raise ValueError(f"expected a number, not {str(value).lower()}.")
     return result
 
 
@@ -105,6 +115,10 @@ def first_fault(error: ValidationError, values: Any) -> SettingError:
     wanted = fault["msg"].replace("Input should", "should").split(", unable to")[0]
     if fault["type"] in ("model_type", "dict_type"):
         wanted = "should be a mapping, such as {key: value}"
+    if fault["type"] == "too_short" and not fault["input"]:
+        return SettingError(key, "needs at least one entry.")
+    if fault["type"] in ("list_type", "tuple_type"):
+        wanted = "should be a list, such as [a, b]"
     found = "nothing" if fault["input"] is None else reprlib.repr(fault["input"])
     return SettingError(key, f"{wanted[0].lower()}{wanted[1:]}, but found {found}.")
 

@@ -34,10 +34,11 @@ class FiguresDataset(AbstractDataset[dict[str, Any], dict[str, Path]]):
 
     def preview(self) -> ImagePreview:
         """The first few, one below the other."""
-        images = [Image.open(path).copy() for path in self.load().values()][:_MOST_PREVIEWED]
+        images = [Image.open(path).copy() for path in list(self.load().values())[:_MOST_PREVIEWED]]
         for image in images:
             image.thumbnail((_PREVIEW_WIDTH, 3 * _PREVIEW_WIDTH))
-        sheet = Image.new("RGB", (_PREVIEW_WIDTH, sum(image.height for image in images)), "white")
+        height = sum(image.height for image in images) or 1
+        sheet = Image.new("RGB", (_PREVIEW_WIDTH, height), "white")
         top = 0
         for image in images:
             sheet.paste(image, (0, top))

@@ -5,9 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kedro.io import AbstractDataset
+from kedro.io import AbstractDataset, DatasetError
 from kedro_datasets._typing import TablePreview
 
+from rlverdict.common.errors import did_you_mean
 from rlverdict.common.files import write_whole
 from rlverdict.experiment.facts import FORMAT_VERSION
 from rlverdict.experiment.fitted import FittedAgents, sound_manifest
@@ -37,7 +38,12 @@ class FittedAgentsDataset(AbstractDataset[FittedAgents, FittedAgents]):
         write_whole(self._filepath, json.dumps(index, indent=2).encode())
 
     def load(self) -> FittedAgents:
-        index = json.loads(self._filepath.read_bytes())
+        try:
+            index = json.loads(self._filepath.read_bytes())
+        except (FileNotFoundError, ValueError):
+            known = did_you_mean(self._filepath.stem, self._others())
+            problem = f"{self._filepath} is missing or damaged. Run the fit pipeline. {known}"
+            raise DatasetError(problem.strip()) from None
         refuse_newer_format(index, self._filepath)
         runs = [(self._filepath.parent / run).resolve() for run in index["runs"]]
         return FittedAgents(runs, list(map(Path, index["code_folders"])))
@@ -47,6 +53,11 @@ class FittedAgentsDataset(AbstractDataset[FittedAgents, FittedAgents]):
         values = [[getattr(manifest, column) for column in _PREVIEWED] for manifest in manifests]
         rows = [[f"{v:.3g}" if isinstance(v, float) else str(v) for v in row] for row in values]
         return TablePreview({"index": list(range(len(rows))), "columns": _PREVIEWED, "data": rows})
+
+    def _others(self) -> list[str]:
+        return [
+            path.stem for path in self._filepath.parent.glob("*.json") if path != self._filepath
+        ]
 
     def _exists(self) -> bool:
         return self._filepath.exists()

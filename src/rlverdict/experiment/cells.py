@@ -1,7 +1,6 @@
 """From an experiment to its cells: sweeps expanded, defaults and global values applied."""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,22 +8,20 @@ from rlverdict.agents.budget import Budget
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.experiment.running.observers import can_stop_training, resolved
 from rlverdict.experiment.runs import Cell, Evaluation, Recipe
+from rlverdict.experiment.spec.built_ins import built_in_name, laid_over
 from rlverdict.experiment.spec.environment import EnvSpec
-from rlverdict.experiment.spec.models import KWARG_GROUPS, AgentSpec, Experiment
-from rlverdict.experiment.spec.tuning import TuningSpec
+from rlverdict.experiment.spec.limits import MOST_STORED_POLICIES
+from rlverdict.experiment.spec.models import AgentSpec, Experiment
 from rlverdict.experiment.user_code import search_beside
 
-MOST_RUNS = 1_000_000
-MOST_CELLS = 20_000
-MOST_STORED_POLICIES = 10_000
-
 _BUDGET_ARGUMENTS = {"n_episodes": "episodes", "total_timesteps": "steps"}
+# rlberry's `fit_budget` counts steps for these, and episodes for the other built-in agents.
+_FIT_BUDGET_IN_STEPS = ("ppo", "a2c", "dqn", "sac", "q_learning")
 
 
 def cells_of(experiment: Experiment, tuned: Mapping[str, Mapping[str, Any]] = {}) -> list[Cell]:
     """One cell for each agent and environment. `tuned` replaces those agents' `init_kwargs`."""
     search_beside(experiment.folders)
-    _refuse_excess(experiment)
     cells = [
         _cell(experiment, declared_as, name, env, values, tuned.get(declared_as))
         for declared_as, agent in experiment.agents.items()
@@ -38,24 +35,6 @@ def cells_of(experiment: Experiment, tuned: Mapping[str, Mapping[str, Any]] = {}
             raise SettingError(("agents", cell.declared_as), problem)
         seen.add((cell.agent, cell.env))
     return cells
-
-
-def _refuse_excess(experiment: Experiment) -> None:
-    sizes = [math.prod(map(len, agent.grid.values())) for agent in experiment.agents.values()]
-    n_cells = sum(sizes) * len(experiment.tasks)
-    if n_cells > MOST_CELLS:
-        problem = f"{n_cells:,} pairs of agent and environment; the limit is {MOST_CELLS:,}."
-        raise SettingError(("agents",), f"{problem} Use smaller grids, or `search`.")
-    statistics, tuning = experiment.statistics, experiment.tuning or TuningSpec()
-    most_seeds = statistics.batch_size * statistics.looks
-    n_tuned = len(experiment.tunable_agents) * len(experiment.tasks)
-    planned = {
-        "n_fit": n_cells * (most_seeds if experiment.n_fit == "auto" else experiment.n_fit),
-        "tuning": 0 if tuning.timeout else n_tuned * tuning.n_trials * tuning.n_fit,
-    }
-    for key, n_runs in planned.items():
-        if n_runs > MOST_RUNS:
-            raise SettingError((key,), f"plans {n_runs:,} runs; the limit is {MOST_RUNS:,}.")
 
 
 def _combinations(name: str, agent: AgentSpec) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -75,20 +54,21 @@ def _cell(
 ) -> Cell:
     agent, task = experiment.agents[declared_as], experiment.tasks[env]
     horizon = {"horizon": experiment.horizon} if experiment.horizon else {}
-    own = {
-        "init_kwargs": {**horizon, **(agent.init_kwargs if tuned is None else tuned)},
-        "fit_kwargs": agent.fit_kwargs,
-        "policy_kwargs": agent.policy_kwargs,
-    }
-    init, fit, policy = ({**own[g], **getattr(experiment, f"global_{g}")} for g in KWARG_GROUPS)
-    init |= sweep_values
+    own_init = {**horizon, **(agent.init_kwargs if tuned is None else tuned)}
+    own_fit, swept = dict(agent.fit_kwargs), dict(sweep_values)
+    global_init, global_fit = (
+        dict(experiment.global_init_kwargs),
+        dict(experiment.global_fit_kwargs),
+    )
     with under_key("agents", declared_as):
-        budget = _take_budget(init, fit) or agent.budget or experiment.budget
-    if (
-        budget
-        and experiment.eval_every
-        and budget.amount > experiment.eval_every * MOST_STORED_POLICIES
-    ):
+        budgets = [
+            _take_budget(agent.agent_class, swept, {}),
+            _take_budget(agent.agent_class, global_init, global_fit),
+            _take_budget(agent.agent_class, own_init, own_fit, agent.budget),
+            experiment.budget,
+        ]
+    budget, every = next(filter(None, budgets), None), experiment.eval_every
+    if budget and every and budget.amount > every * MOST_STORED_POLICIES:
         problem = f"would store over {MOST_STORED_POLICIES:,} policies for each run; raise it."
         raise SettingError(("eval_every",), problem)
 
@@ -113,8 +93,8 @@ def _cell(
         recipe=Recipe(
             agent_class=agent.agent_class,
             env=train_env,
-            init_kwargs=init,
-            fit_kwargs=fit,
+            init_kwargs=laid_over(agent.agent_class, own_init, global_init, swept),
+            fit_kwargs=own_fit | global_fit,
             stopping_callbacks=tuple(filter(can_stop_training, callbacks)),
         ),
         budget=budget,
@@ -123,7 +103,7 @@ def _cell(
             horizon=task.eval_horizon or experiment.eval_horizon,
             n_sim=experiment.n_sim,
             n_sim_curve=experiment.n_sim_curve,
-            policy_kwargs=policy,
+            policy_kwargs=agent.policy_kwargs | experiment.global_policy_kwargs,
             exact=experiment.exact_scores,
         ),
         declared_as=declared_as,
@@ -144,15 +124,28 @@ def _first(choices: Sequence[tuple[Any, tuple[str, ...]]]) -> tuple[EnvSpec, tup
     return env.model_copy(update={"name": None}), key
 
 
-def _take_budget(init_kwargs: dict[str, Any], fit_kwargs: dict[str, Any]) -> Budget | None:
+def _take_budget(
+    agent_class: Any,
+    init_kwargs: dict[str, Any],
+    fit_kwargs: dict[str, Any],
+    declared: Budget | None = None,
+) -> Budget | None:
     """Remove a budget from an agent's arguments, and return it."""
-    budgets = []
+    budgets = [declared] if declared else []
     for group, kwargs in (("init_kwargs", init_kwargs), ("fit_kwargs", fit_kwargs)):
-        for argument in _BUDGET_ARGUMENTS.keys() & kwargs.keys():
+        for argument in [name for name in kwargs if name in (*_BUDGET_ARGUMENTS, "fit_budget")]:
             try:
-                budgets.append(Budget.parse({_BUDGET_ARGUMENTS[argument]: kwargs.pop(argument)}))
+                budgets.append(Budget.parse({_unit(argument, agent_class): kwargs.pop(argument)}))
             except SettingError as error:
                 raise SettingError((group, argument), error.problem) from None
-    if len(set(budgets)) > 1:
-        raise SettingError((), f"has two budgets, {budgets[0]} and {budgets[1]}. Keep one.")
+    if other := next((budget for budget in budgets if budget != budgets[0]), None):
+        raise SettingError((), f"has two budgets, {budgets[0]} and {other}. Keep one.")
     return budgets[0] if budgets else None
+
+
+def _unit(argument: str, agent_class: Any) -> str:
+    if argument in _BUDGET_ARGUMENTS:
+        return _BUDGET_ARGUMENTS[argument]
+    if short := built_in_name(agent_class):
+        return "steps" if short in _FIT_BUDGET_IN_STEPS else "episodes"
+    raise SettingError((), "this names no unit. Write budget: {steps: N} or {episodes: N} instead.")

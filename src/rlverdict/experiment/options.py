@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
+from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
 from rlverdict.experiment.launchers.base import Launcher
 
@@ -27,7 +28,7 @@ class RunOptions(FrozenModel):
     @field_validator("output_dir", mode="before")
     @classmethod
     def _as_path(cls, folder: Any) -> Any:
-        return Path(str(folder)).expanduser() if isinstance(folder, str | int | float) else folder
+        return typed_path(str(folder)) if isinstance(folder, str | int | float) else folder
 
     @property
     def workers(self) -> int:

@@ -11,6 +11,8 @@ import gymnasium as gym
 from rlverdict.agents.base import Agent, UnsupportedEnvironment
 from rlverdict.common.dotted import describe_exception
 from rlverdict.common.errors import SettingError, UserError, under_key
+from rlverdict.envs.making import time_limit
+from rlverdict.envs.tables import read_table
 from rlverdict.experiment.running import building, rollouts
 from rlverdict.experiment.running.observers import build_callbacks, build_collectors
 from rlverdict.experiment.running.randomness import borrowed_globals
@@ -18,8 +20,9 @@ from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.spec.environment import EnvSpec
 
 
-def preflight(cell: Cell) -> None:
-    """Raises a `SettingError` for the first thing that could not work."""
+def preflight(cell: Cell) -> list[str]:
+    """Raises a `SettingError` for the first thing that could not work, and returns cautions
+    about what could but is probably a mistake."""
     where = ("agents", cell.declared_as)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))  # the runs will give them
@@ -41,8 +44,12 @@ def preflight(cell: Cell) -> None:
             rollouts.policy_arguments(agent, cell.evaluation.policy_kwargs)
         if cell.budget is None and building.can_pause(type(agent)):
             raise SettingError(("budget",), f"'{cell.agent}' needs one: budget: {{steps: 50_000}}.")
+        cautions = _check_episodes_end(cell, agent, train_env)
         _check_evaluation(cell, agent, eval_env)
         _check_observers(cell, agent)
+        with blaming(where, "cautions()"):
+            cautions += getattr(agent, "cautions", list)()
+        return [f"{cell.agent} on {cell.env}: {caution}" for caution in cautions]
 
 
 @contextmanager
@@ -71,13 +78,28 @@ def _check_methods(agent: Agent) -> None:
             raise UserError(f"{cls.__name__} needs a method {method}(self, observation, h).")
 
 
+def _check_episodes_end(cell: Cell, agent: Agent, env: gym.Env) -> list[str]:
+    counts_episodes = cell.budget and cell.budget.episodes and building.can_pause(type(agent))
+    if not counts_episodes or agent.horizon or time_limit(env):
+        return []
+    cure = "Add a horizon, such as horizon: 100, or give the budget in steps."
+    table = read_table(env)
+    if table is None:
+        return [f"the budget counts episodes, and nothing cuts short one that goes on. {cure}"]
+    if not table.terminated.any():
+        problem = f"its budget counts episodes, but on {cell.env} they never end."
+        raise SettingError(("agents", cell.declared_as), f"{problem} {cure}")
+    return []
+
+
 def _check_evaluation(cell: Cell, agent: Agent, env: gym.Env) -> None:
     for kind in ("observation", "action"):
         trained, scored = getattr(agent.env, f"{kind}_space"), getattr(env, f"{kind}_space")
         if _outline(trained) != _outline(scored):
             raise SettingError(
                 cell.env_keys.get("eval", ("eval_env",)),
-                f"its {kind} space is {scored}, but '{cell.agent}' trains with {trained}.",
+                f"its {kind} space is {_brief(scored)}, but '{cell.agent}' trains with "
+                f"{_brief(trained)}. Use an environment with the same spaces.",
             )
     horizon = rollouts.horizon_of(agent, env, cell.evaluation.horizon)
     stages = agent.horizon if agent.plans_by_stage else None
@@ -87,6 +109,10 @@ def _check_evaluation(cell: Cell, agent: Agent, env: gym.Env) -> None:
             f"'{cell.agent}' plans for {stages} steps and has no policy after them. "
             f"Lower eval_horizon to {stages}, or raise its horizon to {horizon}.",
         )
+
+
+def _brief(space: gym.Space) -> str:
+    return f"a Box of shape {space.shape}" if isinstance(space, gym.spaces.Box) else str(space)
 
 
 def _outline(space: gym.Space) -> tuple[object, ...]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from rlverdict.common.errors import SettingError, did_you_mean
+from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
 
 MAPPABLE = ("agent", "env", "run", "score", "step", "episode", "length", "status")
@@ -59,6 +60,11 @@ class Source(FrozenModel):
     """How many final training episodes make a score; by default a tenth, and at most 100."""
     keep_short_runs: bool = False
     """Score a run that ends well before its fellows, instead of counting it as failed."""
+
+    @field_validator("source", "references", mode="before")
+    @classmethod
+    def _as_path(cls, path: Any) -> Any:
+        return typed_path(str(path)) if isinstance(path, str | int | float) else path
 
     @field_validator("agents", "envs", mode="before")
     @classmethod

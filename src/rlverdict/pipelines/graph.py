@@ -34,6 +34,8 @@ class Graph:
             for agent, output in tuned.items()
         ]
         planning = [*tuning, self._node(nodes.plan_runs, ["experiment", *tuned.values()], "plan")]
+        # So that `--tags ppo` and `--tags fit` bring along what their nodes need.
+        planning = [node.tag(["fit", *agents.values(), *envs.values()]) for node in planning]
         scores = [f"scores_{label}" for label in self._groups]
         concluding = [self._node(nodes.gather, scores, _RESULT), *self._reporting()]
         fitting = planning + self._for_each_group(nodes.fit, "plan", "fitted_{}")

@@ -3,25 +3,29 @@
 A hook would do for `kedro run`, but kedro-viz drops hooks and would draw the default experiment.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import click
-from kedro.config import OmegaConfigLoader
+from kedro.config import MissingConfigException, OmegaConfigLoader
 from kedro.framework.context import KedroContext
 from kedro.framework.project import pipelines, settings
 from kedro.framework.session import KedroSession
 from kedro.io import DatasetError
+from kedro.pipeline import Pipeline
 from kedro.runner import SequentialRunner
 from kedro.utils import find_kedro_project
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from rlverdict.common.errors import UserError, did_you_mean
 from rlverdict.pipelines.graph import Graph
 from rlverdict.pipelines.invocation import Invocation
-from rlverdict.pipelines.request import Request, Rescoring, read_request
+from rlverdict.pipelines.request import Request, read_request
 
 _INTERRUPTED = 130
 _current: "Graph | None" = None
@@ -36,7 +40,13 @@ class ExperimentConfigLoader(OmegaConfigLoader):
     def request(self) -> Request:
         envs = dict.fromkeys((self.env or self.default_run_env, self.base_env))
         folders = [Path(self.conf_source, env, "experiments") for env in envs]
-        return read_request(self["parameters"], folders, self.project_path)
+        try:
+            parameters = self["parameters"]
+        except MissingConfigException as error:
+            raise UserError(f"{error}. Check --env and --conf-source.") from None
+        except (OmegaConfBaseException, YAMLError) as error:
+            raise UserError(f"--params or parameters.yml: {error}") from None
+        return read_request(parameters, folders, self.project_path)
 
     def __getitem__(self, key: str) -> dict[str, Any]:
         if key == "catalog":
@@ -61,7 +71,9 @@ def current_graph() -> Graph:
     if _current is not None:
         return _current
     project = find_kedro_project(Path.cwd()) or Path.cwd()
-    loader = ExperimentConfigLoader(project / settings.CONF_SOURCE, **settings.CONFIG_LOADER_ARGS)
+    loader = ExperimentConfigLoader(
+        project / settings.CONF_SOURCE, os.environ.get("KEDRO_ENV"), **settings.CONFIG_LOADER_ARGS
+    )
     return _graph_of(loader, project)
 
 
@@ -90,6 +102,7 @@ class ExperimentSession(KedroSession):
         options["only_missing_outputs"] = False
         with _without_traceback():
             pipeline = _checked(names, invocation.request, options.get("runner"))
+            _check_selection(pipelines[pipeline], options)
             with invocation.running(pipeline):
                 return super().run(pipeline_names=names, **options)
 
@@ -106,13 +119,32 @@ def _checked(names: list[str], request: Request, runner: Any) -> str:
         raise UserError(f"there is no pipeline '{name}'. {hint}")
     if name == "analyse" and request.source is None:
         raise UserError("analyse needs a table or a folder of logs: --params source=PATH.")
-    if name not in ("evaluate", "compare") and request.rescoring != Rescoring():
-        raise UserError("`at` and `gif` belong to the evaluate pipeline: use --pipeline=evaluate.")
+    if name != "evaluate" and request.rescoring.at is not None:
+        raise UserError("`at` belongs to the evaluate pipeline: use --pipeline=evaluate.")
+    if name not in ("evaluate", "compare") and request.rescoring.gif:
+        raise UserError("`gif` belongs to the evaluate and compare pipelines.")
     if name == "tune" and not current_graph().invocation.experiment.tunable_agents:
         raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
     if runner is not None and not isinstance(runner, SequentialRunner):
         raise UserError("leave --runner out: runs are spread over cores by --params n_jobs=N.")
     return name
+
+
+def _check_selection(pipeline: Pipeline, options: Mapping[str, Any]) -> None:
+    nodes, datasets = [node.name for node in pipeline.nodes], pipeline.datasets()
+    known = {
+        **dict.fromkeys(("node_names", "from_nodes", "to_nodes"), ("node", nodes)),
+        **dict.fromkeys(("from_inputs", "to_outputs"), ("dataset", list(datasets))),
+        "tags": ("tag", [tag for node in pipeline.nodes for tag in node.tags]),
+        "namespaces": ("namespace", []),
+    }
+    for option, (kind, names) in known.items():
+        for name in (name for name in options.get(option) or () if name not in names):
+            raise UserError(f"there is no {kind} '{name}'. {did_you_mean(name, names)}".strip())
+    try:
+        pipeline.filter(**{key: options.get(key) for key in known if key != "namespaces"})
+    except ValueError:
+        raise UserError("no node meets all of these conditions; leave one out.") from None
 
 
 @contextmanager

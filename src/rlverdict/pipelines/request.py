@@ -8,12 +8,15 @@ from typing import Any
 from pydantic import Field
 
 from rlverdict.common.errors import SettingError, UserError, did_you_mean, unknown_key
+from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.result_folder import ResultFolder
 from rlverdict.experiment.source import Source
 from rlverdict.experiment.spec.loading import YAML_SUFFIXES, load_experiment
 from rlverdict.experiment.spec.models import Experiment, Name
+from rlverdict.experiment.spec.overrides import override
+from rlverdict.experiment.spec.yaml_file import Section
 from rlverdict.stats.settings import StatisticsSettings
 
 
@@ -57,19 +60,22 @@ def read_request(
             return _outside_request(rest, options)
         rescoring = Rescoring.parse(_take(rest, Rescoring))
         _refuse_unknown(rest, Experiment, Rescoring, also=("n_episodes", "source"))
+        file = _experiment_file(named, experiment_folders)
     except SettingError as error:
         raise UserError(f"--params: {error}") from None
-    experiment = load_experiment(_experiment_file(str(named), experiment_folders), rest)
-    return Request(options, experiment, rescoring=rescoring)
+    return Request(options, load_experiment(file, rest), rescoring=rescoring)
 
 
 def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request:
     _refuse_unknown(parameters, Source, Outside)
-    parameters["source"] = str(parameters["source"])
+    if parameters["source"] in (None, ""):
+        raise SettingError(("source",), "give the path of a table or of a folder of logs.")
     source = Source.parse(_take(parameters, Source))
     stem = Path(source.source.resolve().name.removesuffix(".gz"))
     name = parameters.pop("name", stem.name if source.source.is_dir() else stem.stem)
-    return Request(options, Outside.parse({"name": str(name), **parameters}), source)
+    about = Section()
+    override(about, {"name": name, **parameters})
+    return Request(options, Outside.parse(about), source)
 
 
 def _keys(model: type[FrozenModel]) -> list[str]:
@@ -84,11 +90,14 @@ def _refuse_unknown(
     parameters: Mapping[str, Any], *models: type[FrozenModel], also: Sequence[str] = ()
 ) -> None:
     known = [*also, "experiment", *_keys(RunOptions), *(key for m in models for key in _keys(m))]
-    for key in parameters:
-        if key in StatisticsSettings.model_fields and key not in known:
+    for key in (key for key in parameters if key not in known):
+        if key in StatisticsSettings.model_fields:
             raise SettingError((key,), f"unknown key. Did you mean 'statistics.{key}'?")
-        if key not in known:
-            raise unknown_key(key, known)
+        if key in _keys(Source):
+            raise SettingError((key,), "belongs to the analyse pipeline, with source=PATH.")
+        if key in (*_keys(Experiment), *_keys(Rescoring)):
+            raise SettingError((key,), "has no meaning beside `source`, which trains nothing.")
+        raise unknown_key(key, known)
 
 
 def _in_project(options: RunOptions, project: Path) -> RunOptions:
@@ -100,16 +109,19 @@ def _in_project(options: RunOptions, project: Path) -> RunOptions:
     return options.model_copy(update={"output_dir": folder})
 
 
-def _experiment_file(name: str, folders: Sequence[Path]) -> Path:
+def _experiment_file(name: Any, folders: Sequence[Path]) -> Path:
     """A path, or the name of a file in an `experiments` folder of the configuration."""
-    written = Path(name).expanduser()
+    if isinstance(name, Mapping):
+        raise SettingError(("experiment",), "its keys need no prefix: write n_fit=20.")
+    written = typed_path("" if name is None else str(name))
     spellings = [written, *(Path(f"{written}{suffix}") for suffix in YAML_SUFFIXES)]
     here, shipped = [Path()], list(folders)
     for folder in [*here, *shipped] if written.suffix in YAML_SUFFIXES else [*shipped, *here]:
         for spelling in spellings:
             if (folder / spelling).is_file():
                 return folder / spelling
-    nearby = [written.parent] if written.suffix else folders
-    files = [path for folder in nearby for path in folder.glob("*.y*ml")]
-    hint = did_you_mean(name, [str(path) if written.suffix else path.stem for path in files])
-    raise UserError(f"--params: experiment: there is no experiment '{name}'. {hint}".strip())
+    is_path = bool(written.suffix) or len(written.parts) > 1
+    files = [p for folder in ([written.parent] if is_path else folders) for p in folder.glob("*")]
+    names = [str(p) if is_path else p.stem for p in files if p.suffix in YAML_SUFFIXES]
+    problem = f"there is no experiment '{name or ''}'. {did_you_mean(str(written), names)}"
+    raise SettingError(("experiment",), problem.strip())

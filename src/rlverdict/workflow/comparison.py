@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.experiment.cells import cells_of
 from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.preflight import preflight
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell, Run
 from rlverdict.experiment.spec.models import Experiment
@@ -61,6 +63,9 @@ class Comparison:
             statistics.check_names(agents, experiment.tasks)
         if experiment.n_fit == "auto" and len(set(agents)) < 2:
             raise SettingError(("n_fit",), "auto needs two agents to compare; give a number.")
+        if experiment.n_fit == "auto" and self.untuned_cells[0].evaluation.at is not None:
+            problem = "`at` needs a fixed number of runs, since auto follows the final scores."
+            raise SettingError(("n_fit",), f"{problem} Add n_fit={statistics.batch_size}.")
         if statistics.score == "curve_average":
             stoppers = self.untuned_cells[0].recipe.stopping_callbacks
             if experiment.eval_every == 0 or any(
@@ -71,9 +76,17 @@ class Comparison:
         if self.objectives:
             self.engine.check(c for c in self.untuned_cells if c.agent not in self.objectives)
 
+    def _give_cautions(self) -> None:
+        """Only for cells that are new to the store, since building an agent may import torch."""
+        for cell in self.untuned_cells if self.engine.may_train else ():
+            if cell.agent not in self.objectives and not self.engine.store.find(cell.run(0)):
+                for caution, watcher in product(preflight(cell), self.engine.watchers):
+                    watcher.remarked(caution)
+
     @cached_property
     def tuned(self) -> "dict[str, Tuned]":
         self.check()
+        self._give_cautions()
         if not self.objectives:
             return {}
         from rlverdict.tuning.tuner import tune

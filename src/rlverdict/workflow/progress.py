@@ -1,5 +1,7 @@
 """The progress bar."""
 
+import io
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +18,9 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def plain_console() -> Console:
-    """A console on which users' text is never markup, and paths are never wrapped."""
+    """A console on which users' text is never markup, and no letter is an error."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")
     return Console(markup=False, highlight=False, emoji=False)
 
 

@@ -11,11 +11,11 @@ from rlverdict.common.errors import UserError, missing_extra
 from rlverdict.common.names import labels
 from rlverdict.experiment.preflight import blaming
 from rlverdict.experiment.running import rollouts
+from rlverdict.experiment.running.copies import following, fresh_env
 from rlverdict.experiment.running.evaluate import chosen_policy
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Run
 from rlverdict.experiment.spec.environment import EnvSpec
-from rlverdict.experiment.store.policies import thaw
 from rlverdict.experiment.store.run_store import StoredRun
 from rlverdict.experiment.tabulate import Finished
 
@@ -35,11 +35,12 @@ def check_can_draw(spec: EnvSpec) -> None:
 
 def record_videos(finished: Finished) -> dict[str, bytes]:
     """The first evaluation episode of each cell's first finished run, by file name."""
-    firsts: dict[str, tuple[Run, StoredRun]] = {}
+    firsts: dict[tuple[str, str], tuple[Run, StoredRun]] = {}
     for run, outcome in finished:
         if outcome.stored and not outcome.failure:
-            firsts.setdefault(f"{run.cell.env} {run.cell.agent}", (run, outcome.stored))
-    return {f"{label}.gif": _gif(*firsts[name]) for name, label in labels(firsts).items()}
+            firsts.setdefault((run.cell.env, run.cell.agent), (run, outcome.stored))
+    envs, agents = labels({env for env, _ in firsts}), labels({agent for _, agent in firsts})
+    return {f"{envs[e]}__{agents[a]}.gif": _gif(*first) for (e, a), first in firsts.items()}
 
 
 def _drawable(spec: EnvSpec) -> gym.Env:
@@ -57,11 +58,11 @@ def _drawable(spec: EnvSpec) -> gym.Env:
 def _gif(run: Run, stored: StoredRun) -> bytes:
     cell, spec = run.cell, run.cell.evaluation
     with (
-        borrowed_globals(),
-        closing(cell.recipe.env.make()) as own,
+        borrowed_globals(run.seed),
+        fresh_env(cell.recipe.env, run) as own,
         closing(_drawable(spec.env)) as env,
+        following(chosen_policy(run, stored)[1], run, own) as agent,
     ):
-        agent = thaw(chosen_policy(run, stored)[1], cell.recipe, run.seed, cell.budget, own)
         policy = rollouts.policy_of(agent, spec.policy_kwargs)
         seed = rollouts.seed_rollouts(agent, run.stream("evaluation"))
         horizon = rollouts.horizon_of(agent, env, spec.horizon)

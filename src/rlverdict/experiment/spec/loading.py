@@ -1,45 +1,65 @@
 """From an experiment file, the files that it names and `--params`, to an `Experiment`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlverdict.common.errors import SettingError, UserError, did_you_mean
-from rlverdict.common.numbers import unquote_numbers
-from rlverdict.experiment.spec.models import Experiment, located
-from rlverdict.experiment.spec.yaml_file import Origin, Section, read_yaml
+from rlverdict.common.files import typed_path
+from rlverdict.experiment.spec import rlberry_files
+from rlverdict.experiment.spec.built_ins import built_in_name, own_spelling
+from rlverdict.experiment.spec.models import KWARG_GROUPS, Experiment, located
+from rlverdict.experiment.spec.overrides import override
+from rlverdict.experiment.spec.yaml_file import PARAMS, Origin, Section, plain, read_yaml
 
 YAML_SUFFIXES = (".yml", ".yaml")
-_MOST_PARENTS = 100
+MOST_PARENTS = 100
+_HOLDS_ONLY_ANCHORS = ("_", "x-", ".")
 
 
 def load_experiment(path: Path, overrides: Mapping[str, Any] | None = None) -> Experiment:
     """Every fault is a `UserError` that names the file, the line and the key."""
     reader = _Reader()
     document = reader.with_parents(path)
-    # Overrides may reach into an included file, or name another file to include.
-    reader.include_files(document)
-    _override(document, overrides or {})
-    reader.include_files(document)
-    _tidy(document, path)
+    # An inherited name would put two experiments' results in one folder.
+    if "name" not in document or document.origins["name"].file != path:
+        document.put("name", path.stem, Origin(path))
     try:
-        experiment = Experiment.parse(document)
+        # Overrides may reach into an included file, or name another file to include.
+        for layer in ({}, overrides or {}):
+            override(document, layer)
+            reader.include_files(document)
+            rlberry_files.translate(document)
+        _settle_arguments(document)
+        _find_published(document)
+        experiment = Experiment.parse(plain(document))
     except SettingError as error:
         raise located(error, document, path) from None
     experiment.remember_files(path, document, tuple(reader.folders))
     return experiment
 
 
-def find_file(name: str, origin: Origin) -> Path:
+def find_file(name: Any, origin: Origin) -> Path:
     """A path is relative to the file that names it, then to the current folder."""
-    written = Path(name.strip().replace("\\", "/")).expanduser()
-    places = [origin.file.parent / written, written] if origin.file else [written]
-    for place in places:
-        if place.exists():
-            return place
-    beside = [entry.name for place in places for entry in place.parent.glob("*.*")]
-    hint = did_you_mean(written.name, beside)
-    raise UserError(f"{origin}: there is no file '{name}'. {hint}".strip())
+    if not isinstance(name, str) or not name.strip():
+        raise UserError(f"{origin}: expected the path of one file, but found {name!r}.")
+    written = typed_path(name.replace("\\", "/"))
+    places = [written]
+    if origin.file:
+        # rlberry's files give `examples/demo/room.yaml` from inside `examples/demo`.
+        above = [
+            up.parent for up in origin.file.resolve().parents if (up.name,) == written.parts[:1]
+        ]
+        places = [folder / written for folder in (origin.file.parent, Path(), *above)]
+    alike: list[str] = []
+    with suppress(OSError):  # a name that is too long to exist
+        if found := next(filter(Path.exists, places), None):
+            return found
+        suffixes = YAML_SUFFIXES if _names_a_file(name) else (written.suffix,)
+        alike = [p.name for at in places for p in at.parent.glob("*") if p.suffix in suffixes]
+    hint = did_you_mean(written.name, alike) or "Paths start from the folder of this file."
+    raise UserError(f"{origin}: there is no file '{name}'. {hint}")
 
 
 class _Reader:
@@ -53,24 +73,20 @@ class _Reader:
         for key in ("agents", "envs"):
             if isinstance(document.get(key), list):
                 document[key] = _named(key, document[key], document.origins[key])
-        self._include_envs(document)
-        for envs in _sections(document, "envs"):
-            for name in envs:
-                self._include(envs, name)
-            for task in _sections(envs, *envs):
-                self._include_envs(task)
-        for agents in _sections(document, "agents"):
-            for name in agents:
-                self._include(agents, name)
-                if agents[name] is None or isinstance(agents[name], str):
-                    agents[name] = _section(agents.origins[name], agent_class=agents[name] or name)
-            for agent in _sections(agents, *agents):
-                self._include_envs(agent)
-
-    def _include_envs(self, section: Section) -> None:
-        for key in ("train_env", "eval_env"):
-            if key in section:
-                self._include(section, key)
+        envs, agents = document.child("envs"), document.child("agents")
+        for name in envs:
+            self._include(envs, name)
+        for name in agents:
+            self._include(agents, name)
+            origin = agents.origins[name]
+            if agents[name] is None or isinstance(agents[name], str):
+                agents[name] = Section.at(origin, agent_class=agents[name] or name)
+            elif "agent_class" not in agents.child(name) and built_in_name(name):
+                agents.child(name).put("agent_class", name, origin)
+        for owner in (document, *envs.children().values(), *agents.children().values()):
+            for key in ("train_env", "eval_env"):
+                if key in owner:
+                    self._include(owner, key)
 
     def _include(self, section: Section, key: str) -> None:
         value = section[key]
@@ -84,36 +100,30 @@ class _Reader:
         if parent_name is None:
             return child
         origin = child.origins["base_config"]
-        path = find_file(str(parent_name), origin)
-        if path.resolve() in seen or len(seen) > _MOST_PARENTS:
+        path = find_file(parent_name, origin)
+        if path.resolve() in seen:
             raise UserError(f"{origin}: base_config leads back to {path}. Break the circle.")
+        if len(seen) > MOST_PARENTS:
+            raise UserError(f"{origin}: base_config goes over {MOST_PARENTS} files deep.")
         return _merged(self._inherit(self._read(path), (*seen, path.resolve())), child)
 
     def _read(self, path: Path) -> Section:
         self.folders[path.resolve().parent] = None
-        return read_yaml(path)
+        section = read_yaml(path)
+        for key in [key for key in section if str(key).startswith(_HOLDS_ONLY_ANCHORS)]:
+            del section[key]
+        return section
 
 
 def _names_a_file(value: Any) -> bool:
     return isinstance(value, str) and value.strip().lower().endswith(YAML_SUFFIXES)
 
 
-def _section(origin: Origin, **values: Any) -> Section:
-    section = Section()
-    for key, value in values.items():
-        section.put(key, value, origin)
-    return section
-
-
-def _sections(parent: Section, *keys: Any) -> list[Section]:
-    return [parent[key] for key in keys if isinstance(parent.get(key), Section)]
-
-
 def _named(key: str, entries: list[Any], origin: Origin) -> Section:
     """A list of files, ids or built-in names as a mapping; a file is named after its stem."""
     named = Section()
     for entry in entries:
-        if isinstance(entry, Section) and len(entry) == 1 and "agent_class" not in entry:
+        if isinstance(entry, Section) and len(entry) == 1 and not {"agent_class", "id"} & {*entry}:
             [(name, value)] = entry.items()
         elif isinstance(entry, str):
             stem = Path(entry.replace("\\", "/")).stem
@@ -122,64 +132,48 @@ def _named(key: str, entries: list[Any], origin: Origin) -> Section:
             raise UserError(f"{origin}: {key}: give each entry a name, as in `{key}: {{a: …}}`.")
         if name in named:
             raise UserError(f"{origin}: {key}: two entries are named '{name}'. Rename one.")
-        named.put(name, value, origin)
+        named.put(name, value, entry.origins[name] if isinstance(entry, Section) else origin)
     return named
 
 
 def _merged(parent: Section, child: Section) -> Section:
     for key, value in child.items():
         # A budget has one unit, so a child's replaces its parent's.
-        if isinstance(value, Section) and isinstance(parent.get(key), Section) and key != "budget":
+        is_merged = isinstance(parent.get(key), Section) and key != "budget"
+        if is_merged and value is None and str(key).endswith("_kwargs"):
+            continue  # a heading with nothing under it
+        if is_merged and isinstance(value, Section):
             value = _merged(parent[key], value)
         parent.put(key, value, child.origins[key])
     return parent
 
 
-def _override(section: Section, overrides: Mapping[str, Any], parent_key: str = "") -> None:
-    origin = Origin(None)
-    for key, value in _with_dotted_names_rejoined(section, overrides).items():
-        if not isinstance(value, Mapping):
-            section.put(key, unquote_numbers(value) if key != "name" else str(value), origin)
-            continue
-        old = section.get(key)
-        if parent_key == "agents" and key not in section and "agent_class" not in value:
-            hint = did_you_mean(key, section)
-            raise UserError(f"{origin}: agents.{key}: the experiment has no such agent. {hint}")
-        if isinstance(old, str) and (key.endswith("_env") or parent_key == "envs"):
-            section[key] = _section(section.origins[key], id=old)
-        elif not isinstance(old, Section) or key == "budget":
-            section.put(key, Section(), origin)
-        _override(section[key], value, key)
+def _settle_arguments(document: Section) -> None:
+    """Of an argument's spellings, keep the one given last; refuse `--params` that do nothing."""
+    for name, agent in document.child("agents").children().items():
+        cls = agent.get("agent_class")
+        for group in KWARG_GROUPS:
+            arguments = agent.child(group)
+            latest = {own_spelling(cls, key): origin for key, origin in arguments.origins.items()}
+            stronger = {f"global_{group}": document.child(f"global_{group}")}
+            if group == "init_kwargs":
+                stronger[f"agents.{name}.grid"] = agent.child("grid")
+            winners = {own_spelling(cls, k): f"{at}.{k}" for at, s in stronger.items() for k in s}
+            for key in list(arguments):
+                own, origin = own_spelling(cls, key), arguments.origins[key]
+                if origin.file != latest[own].file:
+                    del arguments[key]
+                elif origin == PARAMS and own in winners:
+                    problem = f"{winners[own]} overrides it. Set that instead."
+                    raise UserError(f"{origin}: agents.{name}.{group}.{key}: {problem}")
 
 
-def _with_dotted_names_rejoined(section: Section, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """`agents.v1.2.budget` was split at every dot, but the agent may be called `v1.2`."""
-    rejoined: dict[str, Any] = {}
-    for key, value in overrides.items():
-        prefix = f"{key}."
-        is_part = key not in section and any(str(name).startswith(prefix) for name in section)
-        if is_part and isinstance(value, Mapping):
-            longer = {f"{prefix}{inner}": item for inner, item in value.items()}
-            rejoined |= _with_dotted_names_rejoined(section, longer)
-        else:
-            rejoined[str(key)] = value
-    return rejoined
-
-
-def _tidy(document: Section, path: Path) -> None:
-    document.setdefault("name", path.stem)
-    document.origins.setdefault("name", Origin(path))
-    # Keys that start like this only hold anchors for use elsewhere in the file.
-    for key in [key for key in document if str(key).startswith(("_", "x-", "."))]:
-        del document[key]
-    if "n_episodes" in document and "budget" not in document:
-        origin = document.origins["n_episodes"]
-        document.put("budget", _section(origin, episodes=document.pop("n_episodes")), origin)
+def _find_published(document: Section) -> None:
     published = document.get("published") or []
     entries = published if isinstance(published, list) else [published]
     for index, entry in enumerate(entries):
         if isinstance(entry, str):
-            entries[index] = entry = _section(document.origins["published"], source=entry)
+            entries[index] = entry = Section.at(document.origins["published"], source=entry)
         for key in ("source", "references"):
             if isinstance(entry, Section) and isinstance(entry.get(key), str):
                 entry[key] = find_file(entry[key], entry.origins[key])

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +15,9 @@ from rlverdict.common.errors import Key, SettingError, UserError, did_you_mean
 from rlverdict.common.model import FrozenModel
 from rlverdict.common.numbers import unquote_numbers
 from rlverdict.experiment.source import Source
+from rlverdict.experiment.spec.built_ins import built_in_name
 from rlverdict.experiment.spec.environment import Component, EnvSpec, TaskSpec
+from rlverdict.experiment.spec.limits import refuse_excess
 from rlverdict.experiment.spec.rlberry_names import our_name
 from rlverdict.experiment.spec.tuning import Dimension, TuningSpec
 from rlverdict.experiment.spec.yaml_file import Origin, Section
@@ -54,6 +57,15 @@ class AgentSpec(FrozenModel):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Every combination of these values becomes an agent."""
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _hyperparameters_in_their_place(cls, values: Any, validate: Any) -> Self:
+        for key in values if isinstance(values, dict) else ():
+            if str(key).isidentifier() and not get_close_matches(key, cls.model_fields):
+                problem = f"unknown key. A hyperparameter goes in init_kwargs: {{{key}: …}}."
+                raise SettingError((key,), problem)
+        return validate(values)
+
     @field_validator("agent_class")
     @classmethod
     def _dotted_name(cls, name: Any) -> Any:
@@ -62,11 +74,8 @@ class AgentSpec(FrozenModel):
         if not isinstance(name, str):
             raise ValueError("give a name such as ppo or my_module.MyAgent.")
         name = our_name(name.strip())
-        ours = {_folded(short): dotted for short, dotted in BUILT_IN_AGENTS.items()}
-        if "." not in name or name.startswith("rlverdict.agents."):
-            folded = _folded(name.rpartition(".")[2]).removesuffix("agent")
-            if folded in ours:
-                return ours[folded]
+        if short := built_in_name(name):
+            return BUILT_IN_AGENTS[short]
         if "." not in name:
             hint = did_you_mean(name, BUILT_IN_AGENTS)
             raise ValueError(f"unknown agent '{name}'. {hint} Your own is named module.Class.")
@@ -77,10 +86,6 @@ class AgentSpec(FrozenModel):
         if self.grid and self.search:
             raise SettingError(("grid",), "an agent has either `grid` or `search`; remove one.")
         return self
-
-
-def _folded(name: str) -> str:
-    return "".join(letter for letter in name.lower() if letter.isalnum())
 
 
 class CheckpointSpec(FrozenModel):
@@ -167,6 +172,16 @@ class Experiment(FrozenModel):
             raise SettingError(("envs", "suite"), "tables use this name for the whole; rename it.")
         return self
 
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        refuse_excess(self)
+        return self
+
+    @property
+    def most_seeds(self) -> int:
+        statistics = self.statistics
+        return statistics.batch_size * statistics.looks if self.n_fit == "auto" else self.n_fit
+
     @property
     def tasks(self) -> dict[str, TaskSpec]:
         return {self.train_env.label: self.train_env} if self.train_env else self.envs
@@ -206,17 +221,21 @@ class Experiment(FrozenModel):
 def located(error: SettingError, document: Section, file: Path) -> UserError:
     key = _as_written(error.key, document)
     origin = document.origin_of(key) or Origin(file)
-    return UserError(f"{origin}: {SettingError(key, error.problem)}")
+    whose = f"for agent '{error.key[1]}': " if key[:1] != error.key[:1] else ""
+    return UserError(f"{origin}: {SettingError(key, whose + error.problem)}")
 
 
 def _as_written(key: Key, document: Section) -> Key:
     """An agent's argument may have been written as a global one, or in its grid or search."""
     if len(key) < 4 or key[0] != "agents" or key[2] not in KWARG_GROUPS:
         return key
-    for place in ((f"global_{key[2]}",), (*key[:2], "grid"), (*key[:2], "search")):
-        section: Any = document
-        for part in place:
-            section = section.get(part) if isinstance(section, dict) else None
-        if isinstance(section, dict) and key[3] in section:
-            return (*place, *key[3:])
-    return key
+    agent, (group, argument) = document.child("agents").child(key[1]), key[2:4]
+    is_init = group == "init_kwargs"
+    if is_init and argument in agent.child("grid"):
+        return (*key[:2], "grid", *key[3:])
+    if argument in document.child(f"global_{group}"):
+        return (f"global_{group}", *key[3:])
+    if is_init and argument in agent.child("search"):
+        return (*key[:2], "search", *key[3:])
+    is_shared_horizon = argument == "horizon" and argument not in agent.child(group)
+    return ("horizon",) if is_init and is_shared_horizon and "horizon" in document else key

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +41,9 @@ class Origin(NamedTuple):
         return f"{self.file}, line {self.line}" if self.line else str(self.file)
 
 
+PARAMS = Origin(None)
+
+
 class Section(dict[Any, Any]):
     """A mapping that knows the origin of each of its keys."""
 
@@ -47,8 +51,24 @@ class Section(dict[Any, Any]):
         super().__init__()
         self.origins: dict[Any, Origin] = {}
 
+    @classmethod
+    def at(cls, origin: Origin, /, **values: Any) -> "Section":
+        section = cls()
+        for key, value in values.items():
+            section.put(key, value, origin)
+        return section
+
     def put(self, key: Any, value: Any, origin: Origin) -> None:
+        """Keys keep their first place, and `origins` lists them in the order last given."""
+        self.origins.pop(key, None)
         self[key], self.origins[key] = value, origin
+
+    def child(self, key: Any) -> "Section":
+        """The mapping at `key`, or an empty one. Anything else there is the models' to refuse."""
+        return self[key] if isinstance(self.get(key), Section) else Section()
+
+    def children(self) -> "dict[Any, Section]":
+        return {key: value for key, value in self.items() if isinstance(value, Section)}
 
     def origin_of(self, key: Key) -> Origin | None:
         """Where the longest existing prefix of `key` was written."""
@@ -60,6 +80,13 @@ class Section(dict[Any, Any]):
                 break
             value = value[part]
         return origin
+
+
+def plain(value: Any) -> Any:
+    """`value` with ordinary dictionaries, fit to be handed to a user's class."""
+    if isinstance(value, Section):
+        return {key: plain(item) for key, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, list) else value
 
 
 def read_yaml(path: Path) -> Section:
@@ -151,7 +178,8 @@ class _Builder:
             return self._section(node, key)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, (*key, index)) for index, item in enumerate(node.value)]
-        return node.value if node.value and _holds_text(key) else _scalar(node.value)
+        is_text = holds_text(key) and node.value not in ("", "~", "null")
+        return node.value if is_text else _scalar(node.value)
 
     def _section(self, node: yaml.MappingNode, key: Key) -> Section:
         own, inherited = Section(), []
@@ -176,7 +204,7 @@ class _Builder:
         if isinstance(node, yaml.MappingNode):
             raise UserError(f"{self._origin(node)}: a mapping cannot be a key. Check the braces.")
         if isinstance(node, yaml.ScalarNode) and not _is_free_form(parent[:-1]):
-            return node.value
+            return unicodedata.normalize("NFC", node.value)  # so that é twice is a duplicate
         name = self.value(node, (*parent, "params"))
         try:
             return _hashable(name)
@@ -197,7 +225,7 @@ def _is_free_form(key: Key) -> bool:
     return any(_FREE_FORM.fullmatch(str(part)) for part in key)
 
 
-def _holds_text(key: Key) -> bool:
+def holds_text(key: Key) -> bool:
     is_agent_setting = key[:1] == ("agents",) and len(key) > 2
     return not (_is_free_form(key) or is_agent_setting) and any(p in _TEXT_KEYS for p in key[-2:])
 
