@@ -20,14 +20,19 @@ from rlverdict.envs import Chain, FiniteMDP
 from tests.agents.deep.probes import SMALL, Bandit, weights
 
 
-@pytest.fixture(scope="module", params=[PPOAgent, A2CAgent])
+@pytest.fixture(
+    scope="module",
+    params=[(PPOAgent, True), (A2CAgent, True), (PPOAgent, False)],
+    ids=["ppo", "a2c", "ppo in torch"],
+)
 def make(request):
     """Builds a small, quick agent of each class."""
-    quick = {"k_epochs": 2, "batch_size": 10} if request.param is PPOAgent else {}
+    agent_class, fused = request.param
+    quick = {"k_epochs": 2, "batch_size": 10} if agent_class is PPOAgent else {}
 
     def make(env, steps=48, **settings):
         defaults = {"seed": 0, "budget": {"steps": steps}, "n_steps": 8, **SMALL, **quick}
-        return request.param(env, **{**defaults, **settings})
+        return agent_class(env, fused=fused, **{**defaults, **settings})
 
     return make
 
@@ -266,10 +271,10 @@ def test_both_ends_of_the_search_space_are_valid_settings(agent_class, end):
     assert parameters.items() <= dict(agent_class.Settings.parse(parameters)).items()
 
 
-def test_training_does_not_import_torchs_compiler():
+def test_the_torch_path_imports_no_compiler():
     code = (
         "import sys; from rlverdict.agents import PPOAgent;"
-        "PPOAgent('CartPole-v1', budget={'steps': 4}, n_steps=4).fit();"
-        "print('torch._dynamo' in sys.modules)"
+        "PPOAgent('CartPole-v1', budget={'steps': 4}, n_steps=4, fused=False).fit();"
+        "print('torch._dynamo' in sys.modules or 'numba' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -71,7 +71,7 @@ class FusedActorCritic:
         self, rollout: Rollout, estimates: Estimates, passes: Passes, learning_rate: float
     ) -> dict[str, float]:
         settings, (rewards, values, next_values, goes_on) = self._settings, estimates
-        errors = rewards + settings.gamma * next_values - values
+        errors: Any = rewards + settings.gamma * next_values - values
         policy_gradient.accumulate_errors(errors, goes_on, settings.gamma * settings.gae_lambda)
         experience = Experience(
             rollout.features,

@@ -34,7 +34,9 @@ def exact_kernel(function: Function) -> Function:
 
 def _with_liberties(function: Function, **liberties: bool) -> Function:
     dispatcher = compiled(function)
-    cast(Any, dispatcher).targetoptions.update(fastmath=liberties, forceinline=False)
+    cast(Any, dispatcher).targetoptions.update(
+        fastmath=liberties, forceinline=False, no_cfunc_wrapper=True
+    )
     return dispatcher
 
 

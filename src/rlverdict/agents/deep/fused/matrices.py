@@ -1,9 +1,14 @@
 """Arithmetic on row-major float32 matrices, each given as a flat array."""
 
+from typing import Any
+
 import numpy as np
 
 from rlverdict.agents.deep.fused.kernel import Floats, kernel, summing_kernel
 from rlverdict.agents.deep.fused.tiles import product_tile, transpose_tile
+
+Count = Any
+"""Write a constant as np.int64(1), since Numba compiles a function anew for each literal."""
 
 # 4 × 16 and 1 × 64 are eight AVX2 registers of sums, which keeps two multiply-add units busy.
 _tile_4x16, _tile_4x4, _tile_4x1 = (product_tile(4, width) for width in (16, 4, 1))
@@ -13,7 +18,7 @@ _DEPTH = 64  # Terms of a sum in one pass, so that what a pass reads stays in th
 
 @kernel
 def add_product(
-    a: Floats, steps: tuple[int, int], b: Floats, c: Floats, shape: tuple[int, int, int]
+    a: Floats, steps: tuple[Count, Count], b: Floats, c: Floats, shape: tuple[Count, Count, Count]
 ) -> None:
     """c[m, n] += a[m, k] @ b[k, n], where `shape` is (m, k, n). a[i, j] lies at
     i·steps[0] + j·steps[1], so `a` may be read as its own transpose."""
