@@ -76,20 +76,20 @@ QUICK = Ordeal(
 FULL = Ordeal(
     {
         "train_env": "FrozenLake-v1",
-        "n_fit": 6,
+        "n_fit": 4,
         "agents": {
             "ppo": {
                 "agent_class": "ppo",
                 "train_env": "CartPole-v1",
                 "init_kwargs": {"n_steps": 256},
-                "budget": {"steps": 12_000},
+                "budget": {"steps": 10_000},
             },
-            "q_learning": {"agent_class": "q_learning", "budget": {"steps": 500_000}},
-            "random": {"agent_class": "random", "budget": {"steps": 100_000}},
+            "q_learning": {"agent_class": "q_learning", "budget": {"steps": 15_000}},
+            "random": {"agent_class": "random", "budget": {"steps": 120_000}},
         },
     },
-    [*["worker"] * 5, "everything", *["worker"] * 6, "parent"] * 4,
-    longest_wait=0.25,
+    [*["worker"] * 7, "everything", *["worker"] * 8, "parent"] * 3,
+    longest_wait=0.1,
 )
 
 

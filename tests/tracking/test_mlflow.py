@@ -76,7 +76,7 @@ def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
     by_name = {child["name"]: child for child in children}
     episodes = project.table("episodes")
     for agent, run, score in project.table("scores")[["agent", "run", "score"]].to_numpy():
-        child = by_name[f"{agent} on Walk, run {run}"]
+        child = by_name[f"{agent} #{run} on Walk"]
         own = episodes[(episodes["agent"] == agent) & (episodes["run"] == run)]
         assert child["tags"]["mlflow.parentRunId"] == parent["id"]
         assert "failure" not in child["tags"]
@@ -85,7 +85,7 @@ def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
         assert [step for step, _ in child["metrics"]["evaluation_return"]] == [100, 200, 300]
         # No hundredth of this budget holds two episodes, so nothing is averaged.
         np.testing.assert_array_equal(child["metrics"]["train_return"], own[["step", "return"]])
-    assert len(by_name[f"{HOSTILE} on Walk, run 0"]["metrics"]) == 6 + 4
+    assert len(by_name[f"{HOSTILE} #0 on Walk"]["metrics"]) == 6 + 4
     assert repeated_points(project.output_dir) == []
 
 

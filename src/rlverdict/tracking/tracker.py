@@ -146,4 +146,5 @@ def _described(run: Run) -> dict[str, Any]:
         "agent_class": to_json(cell.recipe.agent_class),
         "budget": budget_json(run),
     }
-    return {"identity": _identity(run), "name": str(run), "params": params}
+    name = f"{cell.agent} #{run.index} on {cell.env}"  # the list of runs shows only a name's start
+    return {"identity": _identity(run), "name": name, "params": params}

@@ -10,7 +10,6 @@ from typing import Any
 from rlverdict.agents.base import Agent
 from rlverdict.common.files import write_whole
 from rlverdict.experiment.running.observers import METRICS
-from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store.checkpoints import Checkpoint, TrainingState, save_checkpoint
 from rlverdict.experiment.store.policies import freeze
@@ -42,8 +41,7 @@ class RunFolder:
         return None
 
     def store_policy(self, agent: Agent, spent: int) -> None:
-        with borrowed_globals():
-            policy = freeze(agent)
+        policy = freeze(agent)
         file = f"policies/{spent}{policy.suffix}"
         checksums = {**self.trace.checksums, file: write_whole(self.path / file, policy.data)}
         stored = StoredPolicy(spent=spent, step=agent.history.steps, file=file)
