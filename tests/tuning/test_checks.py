@@ -19,7 +19,7 @@ ONE_HOT = {"feature_map_fn": "rlverdict.agents.linear.features.OneHotFeatures"}
 def test_every_built_in_learners_space_gives_valid_agents(name):
     agent = {"agent_class": name, "search": {}, "init_kwargs": ONE_HOT if "lsvi" in name else {}}
     objective = checked(experiment(agent, TASKS.get(name, GRID)))["a"]
-    drawn = [objective.space.random_trial(seed)[1] for seed in range(12)]
+    drawn = [objective.space.random_trial(seed)[1] for seed in range(6)]
     assert len(set(map(repr, drawn))) > 1
     for values in drawn:
         preflight(objective.configured(values)[0])

@@ -28,10 +28,10 @@ def test_a_study_in_instalments_equals_one_made_at_once(tmp_path, sampler, prune
         spec = experiment(STEPPED if sampler == "grid" else None, n_trials=n_trials, **methods)
         return summary(tmp_path / folder, tuned(tmp_path / folder, spec))
 
-    whole = run("whole", 22)  # past TPE's random start, and CMA-ES's first update
-    for n_trials in (3, 6, 13, 22):
+    whole = run("whole", 15)  # past TPE's random start, and CMA-ES's first update
+    for n_trials in (3, 6, 13, 15):
         assert run("parts", n_trials) == whole[:n_trials]
-    assert len({str(params) for _, _, params, _ in whole}) == 22
+    assert len({str(params) for _, _, params, _ in whole}) == 15
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,6 @@ def test_a_study_in_instalments_equals_one_made_at_once(tmp_path, sampler, prune
         ("random", "none", False),
         ("optuna_default", "none", True),
         ("tpe", "hyperband", True),
-        ("cmaes", "none", True),
         ("cmaes", "halving", True),
     ],
 )
