@@ -7,9 +7,10 @@ import kedro_datasets  # noqa: F401  (it turns Kedro's warnings back on, so it m
 from rlverdict.hooks import InvocationHooks
 from rlverdict.pipelines.project import ExperimentConfigLoader, ExperimentContext, ExperimentSession
 
-# Neither is anything that a user can act on.
+# None of these is anything that a user can act on.
 warnings.filterwarnings("ignore", message="Option '--pipeline' is deprecated")
 warnings.filterwarnings("ignore", message=r"(?s).*register_new_resolver")
+warnings.filterwarnings("ignore", message=".*Overriding environment rlverdict/")  # %reload_kedro
 
 HOOKS = (InvocationHooks(),)
 SESSION_CLASS = ExperimentSession
