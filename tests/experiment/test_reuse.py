@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,9 +128,21 @@ def test_editing_source_retrains_those_that_use_it(study, file, old, new, retrai
     assert after.tables.scalars.equals(before) == (not retrained)  # so the new code really ran
 
 
-def test_editing_what_an_id_stands_for_retrains(study, monkeypatch):
-    import gymnasium as gym
+def test_source_edited_after_the_keys_were_made_is_never_stored_under_them(study):
+    def edit_once_keyed(cell):
+        assert cell.identity.key
+        with (study.folder / "toys.py").open("a") as source:
+            source.write("EDITED = True\n")
+        return cell
 
+    with (study.folder / "toys.py").open("a") as source:
+        source.write("UNSEEN_BY_OTHER_TESTS = True\n")
+    failure = study.run(adjust=edit_once_keyed).failure
+    assert failure.message == "toys was edited while the experiment ran. Run it again."
+    assert study.files("manifest.json") == []
+
+
+def test_editing_what_an_id_stands_for_retrains(study, monkeypatch):
     lengths = []
     for limit in (2, 3):
         spec = gym.envs.registration.EnvSpec("Toy-v0", "toys:Walk", max_episode_steps=limit)

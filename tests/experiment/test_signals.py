@@ -1,6 +1,7 @@
 """Real commands that are interrupted, killed, or run twice at once."""
 
 import os
+import re
 import signal
 
 import psutil
@@ -27,7 +28,7 @@ def test_a_signal_saves_the_work_and_leaves_nothing_behind(study, project, launc
         wait_until(lambda: study.journal("dawdling"), "it trains")
         family = [child.pid for child in psutil.Process(command.pid).children(recursive=True)]
         send(command.pid, number)
-        output = command.communicate(timeout=120)[0]
+        output = re.sub(r"Runs: 0/1 done.*\n", "", command.communicate(timeout=120)[0])
     if number == signal.SIGKILL:
         assert output == ""
     else:

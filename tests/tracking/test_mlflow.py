@@ -1,5 +1,7 @@
 """MLflow mirrors the store: once for each run, and never at the cost of training."""
 
+import io
+import json
 import os
 import signal
 import socket
@@ -7,6 +9,7 @@ import sqlite3
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -17,6 +20,7 @@ from hypothesis import strategies as st
 
 from rlverdict.agents import Budget
 from rlverdict.experiment.running.curves import thinned_curves
+from rlverdict.tracking.process import _Relay
 from tests.experiment.study import has_ended, wait_until
 
 HOSTILE = "../a (b) = 100% <é>"
@@ -117,7 +121,8 @@ def test_curves_are_live_and_a_killed_command_is_closed_and_filled_in(study, pro
 
 
 def test_a_server_that_is_down_or_hangs_costs_only_its_mirror(study, project, monkeypatch):
-    study.write(n_fit=2)
+    study.settings["agents"]["learner"]["search"] = {"rate": {"low": 0.1, "high": 0.9}}
+    study.write(n_fit=2, tuning={"n_trials": 2, "n_fit": 1})
     with socket.socket() as server, monkeypatch.context() as patch:
         server.bind(("127.0.0.1", 0))
         patch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{server.getsockname()[1]}")
@@ -129,8 +134,10 @@ def test_a_server_that_is_down_or_hangs_costs_only_its_mirror(study, project, mo
     assert "not up to date (the server timed out)" in hanging
     assert "secret" not in down + hanging
     assert "3 reused" in project.run(tracking=True, n_fit=3)
-    _, children = runs_in(project.output_dir)
-    scores = [child["metrics"]["score"][0][1] for child in children]
+    _, (*trials, first, second, third) = runs_in(project.output_dir)
+    assert [trial["name"] for trial in trials] == ["learner, trial 0", "learner, trial 1"]
+    assert all("tuning_score" in trial["metrics"] for trial in trials)
+    scores = [child["metrics"]["score"][0][1] for child in (first, second, third)]
     assert scores == project.table("scores")["score"].tolist()
 
 
@@ -143,6 +150,18 @@ def test_a_refused_experiment_leaves_no_trace_in_mlflow(study, project):
     assert "MLflow" not in output
     assert list(project.output_dir.glob("*mlflow*")) == []
     assert set(psutil.Process().children()) <= set(before)
+
+
+@pytest.mark.parametrize(
+    ("error", "logged", "left"), [(ValueError("bad name"), 1, 0), (ConnectionError("down"), 0, 3)]
+)
+def test_a_refused_message_is_dropped_and_an_undelivered_one_kept(error, logged, left):
+    relay = _Relay(io.StringIO())
+    relay.mirror = Mock(link="link", **{"finished.side_effect": error})
+    relay.backlog = [{"kind": kind} for kind in ("finished", "reported", "close")]
+    relay.work_off_backlog()
+    assert (relay.mirror.reported.call_count, len(relay.backlog)) == (logged, left)
+    assert str(error) in json.loads(relay.replies.getvalue().splitlines()[-1])["error"]
 
 
 @pytest.mark.parametrize("unit", ["steps", "episodes"])
