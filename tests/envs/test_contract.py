@@ -19,6 +19,8 @@ TWO_STATES = {"R": [[0, 1], [2, 3]], "P": [[[0.5, 0.5], [0, 1]], [[1, 0], [0.3, 
 CASES = [
     ("BallBenchmark", {"level": 5}),
     ("Chain", {}),
+    ("ClassicMountainCar", {}),
+    ("Counterexample", {}),
     ("FiniteMDP", {**TWO_STATES, "initial_state_distribution": [0.4, 0.6]}),
     ("FourRoom", {"difficulty": 2, "array_observation": True}),
     ("GridWorld", {}),
@@ -26,6 +28,7 @@ CASES = [
     ("MountainCar", {}),
     ("NRoom", {"initial_state_distribution": "uniform", "include_traps": True}),
     ("PBall2D", {"p": 1, "sigma": 0.5, "mu_init": [0.5, 0.5]}),
+    ("PuddleWorld", {}),
     ("TwinRooms", {}),
 ]
 

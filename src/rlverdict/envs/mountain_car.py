@@ -1,4 +1,4 @@
-"""Mountain car with a reward at the goal and nowhere else."""
+"""Mountain car, with a reward at the goal or a cost for every step."""
 
 import math
 from typing import Annotated, Any
@@ -7,10 +7,22 @@ import numpy as np
 from pydantic import Field
 
 from rlverdict.envs.parameters import checked
-from rlverdict.envs.plane import PlaneEnvironment, Point, clip
+from rlverdict.envs.plane import PlaneEnvironment, Point
 
 _LEFT_EDGE, _RIGHT_EDGE, _GOAL = -1.2, 0.6, 0.5
 _TOP_SPEED = 0.07
+
+
+def drive(
+    position: float, velocity: float, action: int, goal_velocity: float
+) -> tuple[float, float, bool]:
+    """(position, velocity, arrived). It calls none of our functions, so Numba can compile it."""
+    force = 0.001 * (action - 1) - 0.0025 * math.cos(3 * position)
+    velocity = min(max(velocity + force, -_TOP_SPEED), _TOP_SPEED)
+    position = min(max(position + velocity, _LEFT_EDGE), _RIGHT_EDGE)
+    if position == _LEFT_EDGE and velocity < 0:
+        velocity = 0.0
+    return position, velocity, position >= _GOAL and velocity >= goal_velocity
 
 
 class MountainCar(PlaneEnvironment):
@@ -46,13 +58,21 @@ class MountainCar(PlaneEnvironment):
         return self.np_random.uniform(-0.6, -0.4), 0.0
 
     def _move(self, x: float, y: float, action: int) -> tuple[Point, float, bool]:
-        force = 0.001 * (action - 1) - 0.0025 * math.cos(3 * x)
-        velocity = clip(y + force, -_TOP_SPEED, _TOP_SPEED)
-        position = clip(x + velocity, _LEFT_EDGE, _RIGHT_EDGE)
-        if position == _LEFT_EDGE and velocity < 0:
-            velocity = 0.0
-        arrived = position >= _GOAL and velocity >= self.goal_velocity
-        return (position, velocity), float(arrived), arrived
+        position, velocity, arrived = drive(x, y, action, self.goal_velocity)
+        return (position, velocity), self.reward_range[arrived], arrived
+
+
+class ClassicMountainCar(MountainCar):
+    """Gymnasium's MountainCar-v0, where every step pays −1, without its time limit."""
+
+    @checked
+    def __init__(
+        self,
+        goal_velocity: Annotated[float, Field(le=_TOP_SPEED)] = 0.0,
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(goal_velocity, render_mode)
+        self.reward_range = (-1.0, -1.0)
 
 
 def _height(position: Any) -> Any:

@@ -41,6 +41,12 @@ class TransitionTable(NamedTuple):
     terminated: NDArray[np.bool_]
     initial: Floats
 
+    @classmethod
+    def empty(cls) -> "TransitionTable":
+        """No states, for compiled code that takes a table whether or not it reads one."""
+        whole, real = np.zeros(0, np.int64), np.zeros(0)
+        return cls(0, 0, whole, whole, real, real, np.zeros(0, bool), real)
+
 
 class TableSampler:
     """Turns one uniform number into a start or an outcome: the first whose running sum of
