@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from rlverdict.common.errors import UserError
 from rlverdict.stats.methods import methods
 from rlverdict.stats.notes import EXTENDED, notes
 from rlverdict.stats.pairs import adopt, compare, pairs_frame
@@ -45,6 +46,7 @@ def analyse(
     normalised: bool = False,
     sequential: SequentialState | None = None,
     extended: bool = False,
+    describe_only: bool = False,
 ) -> Analysis:
     """Summarise and compare agents, given one row for each independent run.
 
@@ -55,6 +57,7 @@ def analyse(
         normalised: The scores are already comparable between environments.
         sequential: The design that chose the numbers of runs, and so gives the verdicts.
         extended: Runs were added to a finished study after it was seen; this is then said.
+        describe_only: Compare nothing, as suits the many combinations of a sweep.
     """
     study = Study(scores, settings or StatisticsSettings(), references, normalised)
     suite = [SUITE] if study.suite else []
@@ -67,13 +70,16 @@ def analyse(
 
     scales, looks = study.scales, 1
     if sequential is not None:
+        if study.settings.paired:
+            raise UserError("statistics.paired needs a fixed number of runs; give n_fit a number.")
         # The design brings its own test, and an interval after early stopping proves no margin.
         tested = study.settings.model_copy(update={"test": "welch", "margin": None})
         scales, looks = replace(scales, settings=tested), tested.looks
-    comparisons = compare(study.pairs(study.main_envs), samples, scales, looks)
+    family = [] if describe_only else study.pairs(study.main_envs)
+    comparisons = compare(family, samples, scales, looks)
     if sequential is not None:
         adopt(comparisons, sequential)
-    if suite:
+    if suite and not describe_only:
         comparisons += compare(study.pairs(study.envs), samples, scales, looks)
 
     summary, pairs = summarise(list(samples.values()), study.scales), pairs_frame(comparisons)

@@ -102,10 +102,13 @@ def curve_average(table: pd.DataFrame, *, x: str = "step", y: str = "return") ->
     """
     rows = []
     for agent, env, run, curve in _curves(table, x, y):
-        stretch = np.diff(curve.x)
-        weights = np.append(stretch[0], stretch) if len(stretch) else None
-        rows.append((agent, env, run, float(np.average(curve.y, weights=weights))))
+        rows.append((agent, env, run, float(np.average(curve.y, weights=stretch_weights(curve.x)))))
     return pd.DataFrame(rows, columns=["agent", "env", "run", "score"])
+
+
+def stretch_weights(x: np.ndarray) -> np.ndarray | None:
+    stretch = np.diff(x)
+    return np.append(stretch[0], stretch) if len(stretch) else None
 
 
 def _curves(

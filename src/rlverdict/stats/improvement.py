@@ -16,9 +16,10 @@ class _Draws:
 
     def __init__(self, sample: Sample, task: int, settings: StatisticsSettings) -> None:
         scores = sample.strata[task]
-        # Tasks that share their runs share their draws.
+        # Tasks that share their runs share their draws, and so do paired agents.
         name = None if sample.shared_runs else sample.tasks[task]
-        rng = bootstrap.stream(settings.seed, "improvement", sample.agent, name)
+        agent = None if sample.by_run else sample.agent
+        rng = bootstrap.stream(settings.seed, "improvement", agent, name)
         blocks = bootstrap.resample_counts([len(scores)], settings.n_resamples, rng)
         order = np.argsort(scores, kind="stable")
         self.scores = scores[order]
@@ -42,7 +43,7 @@ def improvements(
 ) -> dict[tuple[str, str], Estimate]:
     """For each couple of agents, the probability averaged over tasks, with its interval.
 
-    Each agent is resampled once, independently of the others, and serves all its couples.
+    Each agent is resampled once, independently of unpaired others, and serves all its couples.
     """
     couples = [(a, b) for a, b in couples if samples[a].n and samples[b].n]
     agents = {agent for couple in couples for agent in couple}

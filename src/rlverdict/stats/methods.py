@@ -15,6 +15,10 @@ _TESTS = {
     "permutation": "Mean scores were compared with two-sided studentised permutation tests",
     "mann_whitney": "Which agent tends to win was tested with two-sided Mann-Whitney tests",
 }
+_PAIRED_TESTS = {
+    "welch": "Mean scores were compared with two-sided paired t tests",
+    "permutation": "Mean scores were compared with two-sided paired permutation tests",
+}
 
 
 def methods(study: Study, pairs: pd.DataFrame, sequential: SequentialState | None) -> str:
@@ -78,13 +82,15 @@ def _tests(study: Study, pairs: pd.DataFrame, sequential: SequentialState | None
     family = f"{counted(main, 'comparison')} ({whom}{f', on the {SUITE}' if study.suite else ''})"
     if sequential is None:
         correction = "Holm's correction over" if main > 1 else "a family of"
-        yield f"{_TESTS[settings.test]} at level {settings.alpha:g}, with {correction} {family}."
+        tests = (_PAIRED_TESTS if settings.paired else _TESTS)[settings.test]
+        yield f"{tests} at level {settings.alpha:g}, with {correction} {family}."
         if settings.test != "welch":
             yield (
                 f"Relabellings within tasks were enumerated up to {MOST_ENUMERATED:,}, and beyond "
                 f"that {settings.n_resamples:,} were sampled."
             )
-        yield "Intervals of differences are Welch's and are not adjusted for multiplicity."
+        kind = "paired t intervals" if settings.paired else "Welch's"
+        yield f"Intervals of differences are {kind} and are not adjusted for multiplicity."
     else:
         per_look = settings.alpha / settings.looks
         procedure = (

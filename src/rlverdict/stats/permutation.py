@@ -42,9 +42,21 @@ def mann_whitney_p(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
     return _share_as_extreme(np.abs(splits @ (ranks - ranks.mean())) / (a.n * b.n))
 
 
+def sign_flip_p(gaps: Sample, settings: StatisticsSettings) -> float:
+    """For paired runs: the share of swaps within runs whose mean gap is as far from zero."""
+    terms = np.concatenate([group / len(group) for group in gaps.independent])
+    n = len(terms)
+    if 2**n <= MOST_ENUMERATED:
+        swapped = np.arange(2**n)[:, None] >> np.arange(n) & 1
+    else:
+        swapped = stream(settings.seed, "swaps", n).integers(2, size=(1 + settings.n_resamples, n))
+        swapped[0] = 0
+    return _share_as_extreme(np.abs((1 - 2 * swapped) @ terms) / (np.abs(terms).sum() or 1))
+
+
 def smallest_p(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
     """The lowest p that a permutation test of these sample sizes can give."""
-    count = _count_splits(a.independent, b.independent)
+    count = 2 ** int(a.sizes.sum()) if a.by_run else _count_splits(a.independent, b.independent)
     if count > MOST_ENUMERATED:
         return 1 / (1 + settings.n_resamples)
     return (2 if (a.sizes == b.sizes).all() else 1) / count

@@ -8,7 +8,7 @@ from scipy import special
 
 from rlverdict.common.errors import UserError
 from rlverdict.stats.intervals import critical_t
-from rlverdict.stats.sample import Sample
+from rlverdict.stats.sample import Sample, gaps
 
 POWER = 0.8
 
@@ -39,9 +39,11 @@ class Spread:
 
     @classmethod
     def of(cls, a: Sample, b: Sample) -> "Spread":
-        variances = (a.variances + b.variances) / 2
+        """Paired runs have the error of their differences, on half the degrees of freedom."""
+        variances = (gaps(a, b).variances if a.by_run else a.variances + b.variances) / 2
         shares = variances / variances.sum()
-        return cls(math.sqrt(variances.sum()) / len(variances), float(1 / (shares**2).sum()))
+        tasks = float((0.5 if a.by_run else 1) / (shares**2).sum())
+        return cls(math.sqrt(variances.sum()) / len(variances), tasks)
 
     def cautious(self, n: int) -> "Spread":
         """The upper 80% limit of an sd that was estimated from n runs."""

@@ -1,5 +1,6 @@
 """The runs of one agent on one environment, or on a suite."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +25,8 @@ class Sample:
     diverged: int = 0
     lost: int = 0
     """Runs without a score: the crashes, and the divergences that have no floor."""
+    by_run: tuple[np.ndarray, ...] = ()
+    """Where agents are paired, each task's scores in the order of the runs, NaN where lost."""
 
     @property
     def n(self) -> int:
@@ -51,6 +54,22 @@ class Sample:
     def constant(self) -> bool:
         """Whether there are several runs, and no spread among them on any task."""
         return self.n > 1 and not self.variances.any()
+
+
+def gaps(a: Sample, b: Sample) -> Sample:
+    """The scores of a less those of b, in the runs where both of two paired agents have one."""
+    tasks = [
+        np.where(np.isclose(x, y, rtol=_ROUNDING, atol=0), 0, x - y)
+        for x, y in zip(a.by_run, b.by_run, strict=True)
+    ]
+    return Sample(a.agent, a.env, a.tasks, usable(tasks, a.shared_runs), a.shared_runs)
+
+
+def usable(tasks: Sequence[np.ndarray], shared_runs: bool) -> tuple[np.ndarray, ...]:
+    """The scores that are not NaN; a run that tasks share goes from all of them or none."""
+    if shared_runs:
+        return tuple(np.array(tasks)[:, ~np.isnan(tasks).any(axis=0)])
+    return tuple(scores[~np.isnan(scores)] for scores in tasks)
 
 
 def same(a: float, b: float) -> bool:

@@ -15,7 +15,7 @@ from rlverdict.stats.summary import summary_row
 from rlverdict.stats.tables import require_columns
 
 # Alternate runs, so that a run keeps its side when more are added.
-_CHOOSING, _HELD_OUT = slice(0, None, 2), slice(1, None, 2)
+_CHOOSING, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
 _REPORTED = ("n", "failed", "mean", "mean_low", "mean_high", "survivors_only")
 
 
@@ -55,7 +55,7 @@ def _held_out(study: Study, candidates: Sequence[str], env: str) -> dict[str, An
 
     best = max((study.sample(agent, env, _CHOOSING) for agent in candidates), key=rank)
     naive = max((study.sample(agent, env) for agent in candidates), key=rank)
-    held_out = summary_row(study.sample(best.agent, env, _HELD_OUT), study.scales)
+    held_out = summary_row(study.sample(best.agent, env, HELD_OUT), study.scales)
     return {
         "env": env,
         "candidates": len(candidates),

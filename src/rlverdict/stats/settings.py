@@ -77,6 +77,9 @@ class StatisticsSettings(FrozenModel):
     shared_runs: bool = False
     """One trained policy was scored on every environment, so its runs are resampled whole."""
 
+    paired: bool = False
+    """Run k of every agent shares its data, so tests work on the differences within each run."""
+
     batch_size: int = Field(5, ge=2)
     """With `n_fit: auto`, the runs added for an agent before each look."""
 
@@ -91,6 +94,8 @@ class StatisticsSettings(FrozenModel):
                 f"batch_size × looks must be at least {FEWEST_RUNS}, the fewest runs that can "
                 "name a winner. Raise either.",
             )
+        if self.paired and self.test == "mann_whitney":
+            raise SettingError(("test",), "is for unpaired runs; use welch or permutation.")
         by_env = self.bounds if isinstance(self.bounds, dict) else {None: self.bounds}
         for env, bounds in by_env.items():
             low, high = bounds or (None, None)

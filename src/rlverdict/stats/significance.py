@@ -10,12 +10,12 @@ from scipy import special
 
 from rlverdict.stats import permutation
 from rlverdict.stats.intervals import NO_INTERVAL, Interval, around, satterthwaite
-from rlverdict.stats.sample import Sample, same
+from rlverdict.stats.sample import Sample, gaps, same
 from rlverdict.stats.settings import StatisticsSettings
 
 
 class Difference(NamedTuple):
-    """The mean of a less the mean of b, with Welch's standard error and degrees of freedom."""
+    """The mean of a less the mean of b, with its standard error and degrees of freedom."""
 
     value: float
     error: float
@@ -26,11 +26,16 @@ class Difference(NamedTuple):
 
 
 def difference(a: Sample, b: Sample) -> Difference:
-    """On a suite, the variances of all 2M cells add up, and each task weighs 1/M."""
+    """On a suite, the variances of all 2M cells add up, and each task weighs 1/M. The error is
+    Welch's, or for paired runs that of the mean of their differences."""
+    parts = [gaps(a, b)] if a.by_run else [a, b]
     value = 0.0 if same(a.mean, b.mean) else a.mean - b.mean
-    if min(a.n, b.n) < 2:
+    if a.by_run and (a.lost or b.lost):
+        value = parts[0].mean
+    if min(part.n for part in parts) < 2:
         return Difference(value, math.nan, math.nan)
-    variances, sizes = np.append(a.variances, b.variances), np.append(a.sizes, b.sizes)
+    variances = np.concatenate([part.variances for part in parts])
+    sizes = np.concatenate([part.sizes for part in parts])
     error = math.sqrt((variances / sizes).sum()) / len(a.sizes)
     return Difference(value, error, satterthwaite(variances, sizes))
 
@@ -39,6 +44,8 @@ def p_value(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
     """By the declared test; NaN with fewer than two runs, and never 0."""
     if min(a.n, b.n) < 2:
         return math.nan
+    if settings.test == "permutation" and a.by_run:
+        return permutation.sign_flip_p(gaps(a, b), settings)
     if settings.test == "mann_whitney":
         return permutation.mann_whitney_p(a, b, settings)
     if settings.test == "permutation" and not (a.constant and b.constant):
@@ -49,7 +56,10 @@ def p_value(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
 def welch_p(a: Sample, b: Sample) -> float:
     """Where neither agent varies there is no t, and the exact permutation p stands in."""
     value, error, df = difference(a, b)
-    if error == 0:
+    if error == 0 and a.by_run:
+        moved = sum(np.count_nonzero(group) for group in gaps(a, b).independent)
+        p = 2.0 ** (1 - moved) if value else 1.0
+    elif error == 0:
         p = permutation.constant_p(a, b) if value else 1.0
     else:
         p = float(2 * special.stdtr(df, -abs(value / error)))

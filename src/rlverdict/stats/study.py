@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import SettingError, UserError, under_key
-from rlverdict.stats.sample import Sample, same
+from rlverdict.stats.sample import Sample, same, usable
 from rlverdict.stats.scales import References, Scales
 from rlverdict.stats.settings import SUITE, StatisticsSettings
 from rlverdict.stats.tables import clean_scores, require_columns, run_order
@@ -52,6 +52,9 @@ class Study:
         if self.suite and settings.shared_runs:
             require_columns(scores, ["run"])
             self._check_shared_runs()
+        if settings.paired:
+            require_columns(scores, ["run"])
+            self._check_pairing()
 
     @property
     def main_envs(self) -> list[str]:
@@ -83,22 +86,22 @@ class Study:
         if is_suite:
             strata = [self.scales.normalise(*each) for each in zip(tasks, strata, strict=True)]
         shared_runs = is_suite and self.settings.shared_runs
-        if shared_runs:
-            strata = list(np.array(strata)[:, ~np.isnan(strata).any(axis=0)])
-        else:
+        paired = self.settings.paired
+        if not (shared_runs or paired):
             # Sorted, so that no resample depends on the order or the labels of the runs.
-            strata = [np.sort(scores[~np.isnan(scores)]) for scores in strata]
+            strata = [np.sort(scores) for scores in strata]
         status = np.concatenate([cell.status for cell in cells])
         return Sample(
             agent,
             env,
             tuple(tasks),
-            tuple(strata),
+            usable(strata, shared_runs),
             shared_runs,
             runs=len(status),
             crashed=int((status == "failed").sum()),
             diverged=int((status == "diverged").sum()),
             lost=sum(int(np.isnan(cell.scores).sum()) for cell in cells),
+            by_run=tuple(strata) if paired else (),
         )
 
     def _arrange(self) -> dict[tuple[str, str], Cell]:
@@ -126,6 +129,16 @@ class Study:
                     ("bounds",),
                     f"'{agent}' has a score of {score:g} on '{env}', outside [{low:g}, {high:g}]. "
                     "Widen the bounds or remove them.",
+                )
+
+    def _check_pairing(self) -> None:
+        first: dict[str, str] = {}
+        for (agent, env), cell in self.cells.items():
+            other = first.setdefault(env, agent)
+            if list(cell.labels) != list(self.cells[other, env].labels):
+                raise UserError(
+                    f"statistics.paired needs the same runs of every agent, but on '{env}' those "
+                    f"of '{agent}' and '{other}' differ."
                 )
 
     def _check_shared_runs(self) -> None:
