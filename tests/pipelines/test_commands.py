@@ -147,7 +147,7 @@ def test_an_unchanged_rerun_is_quiet_and_imports_no_torch(project):
         n_sim: 1
         eval_every: 0
         global_init_kwargs: {ent_coef: 0.1}
-        agents: {é: {agent_class: a2c, init_kwargs: {entr_coef: 0}}}
+        agents: {é: {agent_class: a2c, init_kwargs: {entr_coef: 0, fused: false}}}
     """)
     project.run()
     script = (

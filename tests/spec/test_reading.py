@@ -107,6 +107,7 @@ def test_arguments_are_plain_python_values(tmp_path):
         ("agents: [random]\nnfit: 3", "line 5: nfit: unknown key. Did you mean 'n_fit'?"),
         ("agents: [random]\nn_fit: 0", "line 5: n_fit: should be a whole number from 1, or auto"),
         ("agents: []", "line 4: agents: needs at least one entry."),
+        ("agents: {a: ppo.}", "line 4: agents.a.agent_class: unknown agent 'ppo.'. Did you mean"),
         ("agents: [random, random]", "line 4: agents: two entries are named 'random'"),
         ("agents: [pppo]", "line 4: agents.pppo.agent_class: unknown agent 'pppo'. Did you mean"),
         (

@@ -76,7 +76,7 @@ class AgentSpec(FrozenModel):
         name = our_name(name.strip())
         if short := built_in_name(name):
             return BUILT_IN_AGENTS[short]
-        if "." not in name:
+        if "." not in name.strip("."):
             hint = did_you_mean(name, BUILT_IN_AGENTS)
             raise ValueError(f"unknown agent '{name}'. {hint} Your own is named module.Class.")
         return name

@@ -1,6 +1,6 @@
 """rlberry's keys and arguments in our words, so that its YAML files run as they are."""
 
-from rlverdict.common.errors import SettingError, under_key
+from rlverdict.common.errors import Key, SettingError, under_key
 from rlverdict.experiment.spec.built_ins import built_in_name
 from rlverdict.experiment.spec.rlberry_names import is_rlberrys, our_name
 from rlverdict.experiment.spec.yaml_file import Section
@@ -62,9 +62,11 @@ def _translate_gym_make(env: Section) -> None:
 def _translate_evaluation(document: Section, agents: dict[str, Section]) -> None:
     """rlberry lets each agent be evaluated in its own way; here scores must be comparable."""
     shared = document.child("global_eval_kwargs")
-    blocks = {("agents", name, "eval_kwargs"): a.child("eval_kwargs") for name, a in agents.items()}
+    blocks: dict[Key, Section] = {("global_eval_kwargs",): shared}
+    for name, agent in agents.items():
+        blocks["agents", name, "eval_kwargs"] = agent.child("eval_kwargs")
     chosen = Section()
-    for place, block in {("global_eval_kwargs",): shared, **blocks}.items():
+    for place, block in blocks.items():
         for theirs, value in block.items():
             if (theirs, value) == ("gamma", 1) or (theirs in shared and block is not shared):
                 continue
