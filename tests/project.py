@@ -76,7 +76,6 @@ class Project:
             dtype=dict.fromkeys(("agent", "agent_a", "agent_b", "env"), str),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
 
     def record(self):

@@ -134,6 +134,10 @@ class Agent:
         history = self.history
         return {"n_episodes": history.episodes, "episode_rewards": history.episode_rewards()}
 
+    def cautions(self) -> list[str]:
+        """Sentences about settings that are valid but unlikely to be meant."""
+        return []
+
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
         """Constructor arguments for one tuning trial."""

@@ -215,7 +215,7 @@ class AgentStats:
             return None
         from rlverdict.tuning.journal import read_study
 
-        return read_study(self._state.study)
+        return read_study(self._state.study, self._state.last_tuning["n_done"])
 
     def _continued(self, n_trials: int, timeout: float | None) -> dict[str, Any]:
         if self._state.last_tuning is None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from rlverdict.common.files import write_whole
 
-_PREVIEW_WIDTH, _MOST_PREVIEWED = 900, 6
+_PREVIEW_CELL = (900, 600)
 
 
 class FiguresDataset(AbstractDataset[dict[str, Any], dict[str, Path]]):
@@ -33,16 +33,13 @@ class FiguresDataset(AbstractDataset[dict[str, Any], dict[str, Path]]):
         return {path.stem: path for path in in_drawing_order}
 
     def preview(self) -> ImagePreview:
-        """The first few, one below the other."""
-        images = [Image.open(path).copy() for path in list(self.load().values())[:_MOST_PREVIEWED]]
-        for image in images:
-            image.thumbnail((_PREVIEW_WIDTH, 3 * _PREVIEW_WIDTH))
-        height = sum(image.height for image in images) or 1
-        sheet = Image.new("RGB", (_PREVIEW_WIDTH, height), "white")
-        top = 0
-        for image in images:
-            sheet.paste(image, (0, top))
-            top += image.height
+        """The first four on one sheet, in the shape that kedro-viz stretches any image to."""
+        width, height = _PREVIEW_CELL
+        sheet = Image.new("RGB", (2 * width, 2 * height), "white")
+        for place, path in enumerate(list(self.load().values())[:4]):
+            with Image.open(path) as image:
+                image.thumbnail(_PREVIEW_CELL)
+                sheet.paste(image, (place % 2 * width, place // 2 * height))
         buffer = io.BytesIO()
         sheet.save(buffer, "PNG")
         return ImagePreview(base64.b64encode(buffer.getvalue()).decode())

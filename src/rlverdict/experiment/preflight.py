@@ -48,7 +48,7 @@ def preflight(cell: Cell) -> list[str]:
         _check_evaluation(cell, agent, eval_env)
         _check_observers(cell, agent)
         with blaming(where, "cautions()"):
-            cautions += getattr(agent, "cautions", list)()
+            cautions += agent.cautions()
         return [f"{cell.agent} on {cell.env}: {caution}" for caution in cautions]
 
 

@@ -29,6 +29,7 @@ from rlverdict.pipelines.request import Request, read_request
 
 _INTERRUPTED = 130
 _current: "Graph | None" = None
+_running: "Graph | None" = None
 
 
 class ExperimentConfigLoader(OmegaConfigLoader):
@@ -97,17 +98,33 @@ class ExperimentSession(KedroSession):
         names = given or ["__default__"]
         self._context = None
         self.load_context()
-        invocation = current_graph().invocation
         # Finished runs are always reused, and a file's existence does not show that it is current.
         options["only_missing_outputs"] = False
+        runner = options.get("runner")
         with _without_traceback():
-            pipeline = _checked(names, invocation.request, options.get("runner"))
-            _check_selection(pipelines[pipeline], options)
-            with invocation.running(pipeline):
+            if runner is not None and not isinstance(runner, SequentialRunner):
+                raise UserError("leave --runner out: --params n_jobs=N spreads runs over cores.")
+            with checked_run(names, options):
                 return super().run(pipeline_names=names, **options)
 
 
-def _checked(names: list[str], request: Request, runner: Any) -> str:
+@contextmanager
+def checked_run(names: list[str], selection: Mapping[str, Any]) -> Iterator[None]:
+    global _running
+    graph = current_graph()
+    pipeline = _checked(names, graph.invocation.request)
+    _check_selection(pipelines[pipeline], selection)
+    _running = graph
+    with graph.invocation.running(pipeline):
+        yield
+
+
+def has_begun() -> bool:
+    """Whether the latest context's run is already inside `checked_run`."""
+    return _running is current_graph()
+
+
+def _checked(names: list[str], request: Request) -> str:
     """The one pipeline that is asked for."""
     if len(names) > 1:
         raise UserError("run one pipeline at a time; each includes the stages before it.")
@@ -125,8 +142,6 @@ def _checked(names: list[str], request: Request, runner: Any) -> str:
         raise UserError("`gif` belongs to the evaluate and compare pipelines.")
     if name == "tune" and not current_graph().invocation.experiment.tunable_agents:
         raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
-    if runner is not None and not isinstance(runner, SequentialRunner):
-        raise UserError("leave --runner out: runs are spread over cores by --params n_jobs=N.")
     return name
 
 
