@@ -65,8 +65,8 @@ class Part(NamedTuple):
     @property
     def image_shape(self) -> tuple[int, int, int]:
         """(channels, height, width)."""
-        shape = (1, *self.space.shape)[-3:]
-        return (shape[2], shape[0], shape[1]) if self.has_channels_last else shape
+        first, second, third = (1, *self.space.shape)[-3:]
+        return (third, first, second) if self.has_channels_last else (first, second, third)
 
 
 class ObservationFeatures:
@@ -106,7 +106,7 @@ class ObservationFeatures:
         """One row for each single frame, not yet normalised."""
         if not self.images and isinstance(self.space, spaces.Box):
             return np.array(frames, np.float32).reshape(len(frames), self.n_numbers)
-        columns = [_pixels(part, frames) for part in self.images]
+        columns: list[NDArray[Any]] = [_pixels(part, frames) for part in self.images]
         for part in self.others:
             numbers = [spaces.flatten(part.space, part.of(frame)) for frame in frames]
             column = np.array(numbers, np.float32).reshape(len(frames), spaces.flatdim(part.space))

@@ -46,7 +46,7 @@ class Replay:
         return min(self.n_added, self.size)
 
     def __getstate__(self) -> dict[str, Any]:
-        filled = Columns(*(column[: self.n_added] for column in self.columns))
+        filled = Columns._make(column[: self.n_added] for column in self.columns)
         return {**vars(self), "columns": filled}
 
     def add(self, *transition: Any) -> None:
