@@ -7,6 +7,7 @@ BENCHMARKS = (
     "deep_speed",
     "tabular_speed",
     "tabular_scaling",
+    "offpolicy_speed",
     "bootstrap_speed",
     "kills",
     "calibration",

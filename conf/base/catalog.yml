@@ -48,6 +48,28 @@ rehearsals:
   filepath: "${globals:output_dir}/07_model_output/${globals:folder}/{cell}.csv"
   metadata: {kedro-viz: {layer: model_output, preview_args: {nrows: 20}}}
 
+# Off-policy studies. Workers fill these files in place.
+
+experience:
+  type: rlverdict.datasets.StructuredArrayDataset
+  filepath: "${globals:output_dir}/05_model_input/${globals:folder}/experience.npy"
+  metadata: {kedro-viz: {layer: model_input}}
+
+excursion_starts:
+  type: rlverdict.datasets.StructuredArrayDataset
+  filepath: "${globals:output_dir}/05_model_input/${globals:folder}/experience_test.npy"
+  metadata: {kedro-viz: {layer: model_input}}
+
+policies:
+  type: rlverdict.datasets.StructuredArrayDataset
+  filepath: "${globals:output_dir}/06_models/offpolicy/${globals:folder}/policies.npy"
+  metadata: {kedro-viz: {layer: models}}
+
+"{objective}_performance":
+  type: rlverdict.datasets.StructuredArrayDataset
+  filepath: "${globals:output_dir}/07_model_output/${globals:folder}/{objective}_performance.npy"
+  metadata: {kedro-viz: {layer: model_output}}
+
 result:
   <<: *memory
   metadata: {kedro-viz: {layer: results}}

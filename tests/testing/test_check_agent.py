@@ -8,6 +8,7 @@ from rlverdict.agents import BUILT_IN_AGENTS, Agent
 from rlverdict.testing import check_agent
 
 NEEDS = {
+    "ace": {"alpha_a": 0.1, "alpha_w": 0.1, "lambda_c": 0, "eta": 0.5, "gamma": 0.9},
     "lsvi_ucb": {
         "horizon": 10,
         "feature_map_fn": "rlverdict.agents.linear.features.OneHotFeatures",

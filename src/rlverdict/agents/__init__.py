@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rlverdict.agents.deep.dqn import DQNAgent
     from rlverdict.agents.deep.ppo import PPOAgent
     from rlverdict.agents.deep.sac import SACAgent
+    from rlverdict.agents.linear.ace import ACEAgent
     from rlverdict.agents.linear.lsvi_ucb import LSVIUCBAgent
     from rlverdict.agents.metric.adaptive_ql import AdaptiveQLAgent
     from rlverdict.agents.metric.rs_kernel_ucbvi import RSKernelUCBVIAgent
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2CAgent",
+    "ACEAgent",
     "AdaptiveQLAgent",
     "Agent",
     "AgentSettings",

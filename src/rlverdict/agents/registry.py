@@ -16,4 +16,5 @@ BUILT_IN_AGENTS = {
     "a2c": "rlverdict.agents.deep.a2c.A2CAgent",
     "dqn": "rlverdict.agents.deep.dqn.DQNAgent",
     "sac": "rlverdict.agents.deep.sac.SACAgent",
+    "ace": "rlverdict.agents.linear.ace.ACEAgent",
 }

@@ -2,6 +2,7 @@
 
 from rlverdict.datasets.figures import FiguresDataset
 from rlverdict.datasets.fitted_agents import FittedAgentsDataset
+from rlverdict.datasets.structured_array import StructuredArrayDataset
 from rlverdict.datasets.videos import VideosDataset
 
-__all__ = ["FiguresDataset", "FittedAgentsDataset", "VideosDataset"]
+__all__ = ["FiguresDataset", "FittedAgentsDataset", "StructuredArrayDataset", "VideosDataset"]

@@ -144,5 +144,7 @@ class Facts(Record):
     tuning: list[TuningFacts] = []
     notes: list[str] = []
     """Sentences that the reader must see beside the verdict."""
+    protocol: str = ""
+    """How the runs were made, where they were not each trained on streams of their own."""
     run_folders: list[str] = []
     """The stored runs that this result uses, relative to the store."""

@@ -79,7 +79,7 @@ def _adapters(agent_class: Any) -> list[str]:
     return [_SB3_ADAPTER] if any(name.startswith(_SB3_PACKAGES) for name in names) else []
 
 
-def _registration(env: EnvSpec) -> Any:
+def registration(env: EnvSpec) -> Any:
     """What an id stands for, which its owner can change without touching the class."""
     entry_point = env.entry_point()
     if env.id is None:
@@ -116,11 +116,11 @@ class Cell:
     @cached_property
     def identity(self) -> Identity:
         adapters = _adapters(self.recipe.agent_class)
-        return Identity.of(self.recipe, _registration(self.recipe.env), *adapters)
+        return Identity.of(self.recipe, registration(self.recipe.env), *adapters)
 
     @cached_property
     def evaluation_identity(self) -> Identity:
-        return Identity.of(self.evaluation, _registration(self.evaluation.env))
+        return Identity.of(self.evaluation, registration(self.evaluation.env))
 
     @cached_property
     def outputs(self) -> frozenset[str]:

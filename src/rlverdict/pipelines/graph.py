@@ -10,10 +10,12 @@ from typing import Any
 from kedro.pipeline import Node, Pipeline
 
 from rlverdict.common.names import labels
-from rlverdict.pipelines import nodes
+from rlverdict.experiment.spec.offpolicy import OffPolicySpec
+from rlverdict.pipelines import nodes, offpolicy
 from rlverdict.pipelines.invocation import Group, Invocation
 
 _RESULT = ["result", "scores", "episodes", "evaluations", "scalars"]
+_WRITTEN = ["report", "latex_table", "markdown_table", "result_record"]
 
 
 class Graph:
@@ -26,6 +28,9 @@ class Graph:
         if self.invocation.request.source is not None:
             return {"__default__": analyse, "analyse": analyse}
         experiment = self.invocation.experiment
+        study = self._offpolicy(experiment.offpolicy or OffPolicySpec())
+        if experiment.offpolicy is not None:
+            return {"__default__": study, "offpolicy": study, "evaluate": study}
         agents, envs = labels(experiment.agents), labels(experiment.tasks)
         self._groups = {f"{envs[e]}__{agents[a]}": (a, e) for a in agents for e in envs}
         tuned = {agent: f"tuned_{agents[agent]}" for agent in experiment.tunable_agents}
@@ -53,6 +58,7 @@ class Graph:
             "fit": Pipeline(fitting),
             "evaluate": Pipeline(rescoring + concluding),
             "analyse": analyse,
+            "offpolicy": study,
         }
 
     def groups_of(self, pipeline: Pipeline, stage: str) -> list[Group]:
@@ -67,8 +73,28 @@ class Graph:
             for label, group in self._groups.items()
         ]
 
+    def _offpolicy(self, spec: OffPolicySpec) -> Pipeline:
+        node, needs = self._node, {"episodic": [], "excursions": ["excursion_starts"]}
+        performances = {name: f"{name}_performance" for name in spec.objectives}
+        stages = [
+            node(nodes.read_experiment, [], "experiment"),
+            node(offpolicy.record_experience, ["experiment"], "experience"),
+            node(offpolicy.learn, ["experience"], "policies"),
+            *(
+                node(offpolicy.evaluate, ["policies", *needs[name]], output, name, label=name)
+                for name, output in performances.items()
+            ),
+            node(offpolicy.choose, list(performances.values()), _RESULT),
+            node(offpolicy.compute_statistics, ["result"], ["analysis", "summary", "pairs"]),
+            node(offpolicy.draw_figures, ["result", "analysis"], ["charts", "figures"]),
+            node(offpolicy.write_report, ["result", "analysis", "charts"], _WRITTEN),
+        ]
+        if "excursions" in spec.objectives:
+            starts = node(offpolicy.record_excursion_starts, ["experiment"], "excursion_starts")
+            stages.append(starts)
+        return Pipeline(stages)
+
     def _reporting(self) -> list[Node]:
-        written = ["report", "latex_table", "markdown_table", "result_record"]
         return [
             self._node(nodes.compute_statistics, ["result"], ["analysis", "summary", "pairs"]),
             Node(
@@ -77,7 +103,7 @@ class Graph:
                 ["charts", "figures"],
                 name="draw_figures",
             ),
-            self._node(nodes.write_report, ["result", "analysis", "charts"], written),
+            self._node(nodes.write_report, ["result", "analysis", "charts"], _WRITTEN),
         ]
 
     def _node(

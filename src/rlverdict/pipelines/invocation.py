@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import locked
 from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.facts import RunCounts
 from rlverdict.experiment.launchers.signals import interrupt, on_interrupt
 from rlverdict.experiment.result import Result
 from rlverdict.experiment.result_folder import REPORT
@@ -84,7 +85,7 @@ class Invocation:
         if self._pipeline == "check":
             return
         if request.source is None:
-            self.comparison.check()
+            self.prepare()
         if request.rescoring.gif:
             from rlverdict.workflow.videos import check_can_draw
 
@@ -102,6 +103,14 @@ class Invocation:
                 rescoring=self._pipeline == "evaluate",
             )
             self._engine.watchers.append(self.tracker)
+
+    def prepare(self) -> None:
+        """Find the experiment's faults, before any work."""
+        self.comparison.check()
+
+    def counts_so_far(self) -> RunCounts:
+        once_each = {run.folder: (run, o) for group in self._fitted for run, o in group}
+        return self._engine.counts(once_each.values())
 
     def finish(self, group: Group) -> Finished:
         """The group's runs. Those of all the chosen nodes are queued, to keep workers busy."""
@@ -127,8 +136,7 @@ class Invocation:
             counts = self.reported[0].facts.runs
             self._publish(*self.reported)
         else:
-            once_each = {run.folder: (run, o) for group in self._fitted for run, o in group}
-            counts = self._engine.counts(once_each.values())
+            counts = self.counts_so_far()
         if any(dict(counts).values()):
             self._say("Runs", ", ".join(f"{n} {kind}" for kind, n in counts if n))
         if self.reported is not None:

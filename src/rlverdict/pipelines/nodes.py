@@ -16,6 +16,8 @@ from rlverdict.workflow import results
 
 Json = dict[str, Any]
 
+_NAME_COLUMNS = ("agent", "agent_a", "agent_b", "env", "configuration")
+
 
 def read_experiment(invocation: Invocation) -> Json:
     return to_json(invocation.experiment)
@@ -62,17 +64,17 @@ def evaluate(invocation: Invocation, group: Group, agents: object) -> pd.DataFra
 
 
 def gather(invocation: Invocation, *scores: pd.DataFrame) -> list[Any]:
-    return _with_tables(invocation, results.result_of(invocation.comparison))
+    return with_tables(invocation, results.result_of(invocation.comparison))
 
 
 def read_source(invocation: Invocation) -> list[Any]:
     source, about = invocation.request.source, invocation.request.subject
     assert source is not None
     result = results.result_from(source, about.name, about.description, about.statistics)
-    return _with_tables(invocation, result)
+    return with_tables(invocation, result)
 
 
-def _with_tables(invocation: Invocation, result: Result) -> list[Any]:
+def with_tables(invocation: Invocation, result: Result) -> list[Any]:
     invocation.request.result_folder.make_way_for(result.facts.digest)
     tables = result.tables
     scores = for_spreadsheets(tables.scores)
@@ -113,5 +115,5 @@ def record_videos(invocation: Invocation, result: Result) -> dict[str, bytes]:
 
 
 def for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
-    names = [column for column in ("agent", "agent_a", "agent_b", "env") if column in frame]
+    names = [column for column in _NAME_COLUMNS if column in frame]
     return frame.assign(**{column: frame[column].map(spreadsheet_text) for column in names})

@@ -25,6 +25,7 @@ from yaml import YAMLError
 from rlverdict.common.errors import UserError, did_you_mean
 from rlverdict.pipelines.graph import Graph
 from rlverdict.pipelines.invocation import Invocation
+from rlverdict.pipelines.offpolicy import OffPolicyInvocation
 from rlverdict.pipelines.request import Request, read_request
 
 _INTERRUPTED = 130
@@ -81,7 +82,8 @@ def current_graph() -> Graph:
 def _graph_of(loader: Any, project: Path) -> Graph:
     loader.project_path = project
     with _without_traceback():
-        return Graph(Invocation(loader.request))
+        kind = Invocation if loader.request.offpolicy is None else OffPolicyInvocation
+        return Graph(kind(loader.request))
 
 
 class ExperimentSession(KedroSession):
@@ -128,12 +130,23 @@ def _checked(names: list[str], request: Request) -> str:
     """The one pipeline that is asked for."""
     if len(names) > 1:
         raise UserError("run one pipeline at a time; each includes the stages before it.")
-    name = names[0].replace("__default__", "analyse" if request.source else "compare")
+    is_offpolicy = request.offpolicy is not None
+    default = "analyse" if request.source else "offpolicy" if is_offpolicy else "compare"
+    name = names[0].replace("__default__", default)
+    if is_offpolicy and name not in ("offpolicy", "evaluate"):
+        raise UserError("this experiment has an `offpolicy:` block: use --pipeline=offpolicy.")
+    if is_offpolicy and (request.rescoring.at or request.rescoring.gif):
+        raise UserError("an off-policy study takes neither `at` nor `gif`.")
     if request.source is not None and name != "analyse":
         raise UserError("`source` belongs to the analyse pipeline: use --pipeline=analyse.")
     if name not in pipelines:
         hint = did_you_mean(name, set(pipelines) - {"__default__"})
         raise UserError(f"there is no pipeline '{name}'. {hint}")
+    if name == "offpolicy" and not is_offpolicy:
+        raise UserError(
+            "this experiment is for --pipeline=compare. For an off-policy study, add "
+            "`offpolicy: {behaviour: uniform}`, or try --params experiment=puddle_world."
+        )
     if name == "analyse" and request.source is None:
         raise UserError("analyse needs a table or a folder of logs: --params source=PATH.")
     if name != "evaluate" and request.rescoring.at is not None:
@@ -173,7 +186,9 @@ def _without_traceback() -> Iterator[None]:
     except UserError as error:
         raise click.ClickException(str(error)) from error
     except (OSError, DatasetError) as error:
-        cause = error if isinstance(error, OSError) else error.__cause__
+        cause: BaseException | None = error
+        while isinstance(cause, DatasetError):
+            cause = cause.__cause__
         if not isinstance(cause, OSError):
             raise
         problem = f"{cause.filename or 'output_dir'}: {cause.strerror or cause}."

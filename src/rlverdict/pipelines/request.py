@@ -15,6 +15,7 @@ from rlverdict.experiment.result_folder import ResultFolder
 from rlverdict.experiment.source import Source
 from rlverdict.experiment.spec.loading import YAML_SUFFIXES, load_experiment
 from rlverdict.experiment.spec.models import Experiment, Name
+from rlverdict.experiment.spec.offpolicy import OffPolicySpec
 from rlverdict.experiment.spec.overrides import override
 from rlverdict.experiment.spec.yaml_file import Section
 from rlverdict.stats.settings import StatisticsSettings
@@ -43,6 +44,10 @@ class Request:
     subject: Experiment | Outside
     source: Source | None = None
     rescoring: Rescoring = Rescoring()  # noqa: RUF009  (frozen)
+
+    @property
+    def offpolicy(self) -> OffPolicySpec | None:
+        return self.subject.offpolicy if isinstance(self.subject, Experiment) else None
 
     @property
     def result_folder(self) -> ResultFolder:

@@ -36,7 +36,9 @@ def _training(facts: Facts) -> Iterator[str]:
         all_of_many = len(agents) == len(facts.agents) > _MOST_NAMED
         whose = f"the {len(agents)} agents" if all_of_many else names(agents)
         yield f"Each run of {whose}{where} had a budget of {amount}."
-    if facts.seed is not None:
+    if facts.protocol:
+        yield facts.protocol
+    elif facts.seed is not None:
         yield f"Every run had its own random streams, derived from seed {facts.seed}."
     sources: dict[str, list[str]] = {}
     for agent in facts.agents:

@@ -21,7 +21,13 @@ _MOST_VERDICTS_WORDED = 500
 _MOST_TRACEBACKS = 100
 
 
-def render_page(result: Result, analysis: Analysis, charts: Sequence[Chart]) -> str:
+def render_page(
+    result: Result,
+    analysis: Analysis,
+    charts: Sequence[Chart],
+    chosen_from: tuple[Result, Analysis] | None = None,
+) -> str:
+    """`chosen_from` is the whole sweep, where `result` holds only its best combinations."""
     facts, envs = result.facts, scope.envs(analysis)
     short = labels(scope.agents(analysis), tables.LONGEST_NAME) | labels(envs, tables.LONGEST_NAME)
     environment = Environment(
@@ -60,7 +66,7 @@ def render_page(result: Result, analysis: Analysis, charts: Sequence[Chart]) -> 
         most_tracebacks=_MOST_TRACEBACKS,
         unseen_rate=scope.cells(analysis)["unseen_rate"].max(),
         level=scope.level(analysis),
-        tables=_tables(result, analysis),
+        tables=_tables(result, analysis, chosen_from or (result, analysis)),
         methods=methods(facts, analysis, any(chart.section == "curves" for chart in charts)),
     )
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
@@ -69,7 +75,7 @@ def render_page(result: Result, analysis: Analysis, charts: Sequence[Chart]) -> 
     return f"{before}<script>{plotly}</script>{after}"
 
 
-def _tables(result: Result, analysis: Analysis) -> dict[str, Any]:
+def _tables(result: Result, analysis: Analysis, whole: tuple[Result, Analysis]) -> dict[str, Any]:
     facts = result.facts
     task_envs = scope.envs(analysis) if analysis.suite_envs else []
     return {
@@ -78,11 +84,11 @@ def _tables(result: Result, analysis: Analysis) -> dict[str, Any]:
         "ranges": details.run_ranges(analysis),
         "pairs": tables.pairs_table(analysis, "Every comparison", scope.leading_envs(analysis)),
         "task_pairs": tables.pairs_table(analysis, "Comparisons on each task", task_envs),
-        "failures": details.failure_rates(analysis),
+        "failures": details.failure_rates(whole[1]),
         "tuning_budgets": details.tuning_budgets(facts),
         "tuning_outcomes": details.tuning_outcomes(facts, analysis),
         "trials": [details.trials(study) for study in facts.tuning],
-        "held_out": details.held_out(result, analysis),
+        "held_out": details.held_out(*whole),
         "compute": details.compute(result, analysis),
         "settings": details.settings(facts),
         "envs": details.environments(facts),

@@ -12,6 +12,10 @@ from rlverdict.stats.wording import counted, listed, number, percent
 
 _MOST_NOTES_OF_A_KIND = 5
 
+ONE_BY_ONE = (
+    "The environments are reported one by one. To combine them, declare a low and a high "
+    "reference score for each."
+)
 EXTENDED = (
     "Runs were added after a finished study had been analysed. That is a second look at the "
     "data, so false winners are likelier than the stated level."
@@ -50,10 +54,7 @@ def _failures(study: Study, cells: pd.DataFrame) -> Iterator[str]:
 
 def _left_out(study: Study) -> Iterator[str]:
     if len(study.envs) > 1 and not study.scales.is_suite:
-        yield (
-            "The environments are reported one by one. To combine them, declare a low and a high "
-            "reference score for each."
-        )
+        yield ONE_BY_ONE
     if not study.scales.is_suite:
         return
     if unscaled := [env for env in study.envs if env not in study.scales.references]:

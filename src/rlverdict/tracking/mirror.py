@@ -120,6 +120,27 @@ class Mirror:
             )
             self._end(child, "FAILED" if trial.state == "failed" else "FINISHED", logged)
 
+    def swept(
+        self,
+        identity: str,
+        name: str,
+        params: dict[str, Any],
+        curves: Curves,
+        metrics: dict[str, float],
+        failure: Any,
+    ) -> None:
+        """One configuration of an off-policy study, over all its runs."""
+        state, known = failure["status"] if failure else "ok", self.children.get(identity)
+        if known and known.logged == state:
+            return
+        child = self._child(identity, name)
+        self._log(child, params, curves, metrics, {"state": state})
+        if failure:
+            self._log(child, tags={"failure": f"at step {failure['step']:,}: {failure['message']}"})
+        elif child.has_failed:
+            self.client.delete_tag(child.id, "failure")
+        self._end(child, "FAILED" if failure else "FINISHED", None if state == "failed" else state)
+
     def reported(self, files: list[str], metrics: dict[str, float]) -> None:
         self._log(_Child(self.parent), metrics=metrics)
         for file in files:

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,10 @@ class Tracker(Watcher):
 
     def tuned(self, facts: TuningFacts) -> None:
         self._post("tuned", facts=facts.model_dump(mode="json"))
+
+    def swept(self, configurations: Iterable[dict[str, Any]]) -> None:
+        for configuration in configurations:
+            self._post("swept", **configuration)
 
     def reported(self, files: list[Path], metrics: Mapping[str, float]) -> None:
         self._post("reported", files=list(map(str, files)), metrics=metrics)

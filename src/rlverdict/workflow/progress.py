@@ -3,7 +3,7 @@
 import io
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich import progress as bars
@@ -36,10 +36,22 @@ class ProgressBar(Watcher):
         self._last_line = time.monotonic()
 
     def queued(self, jobs: Sequence[Job]) -> None:
+        purpose = jobs[0].run.purpose
+        title = "Runs" if purpose == FINAL else f"Tuning, from {purpose}"
+        self._begin(title, {job.key for job in jobs}, transient=purpose != FINAL)
+
+    def track(self, title: str, results: Iterator[Any], total: int) -> Iterator[Any]:
+        """Pass on `results`, under a bar that counts them."""
+        self._begin(title, set(range(total)), transient=False)
+        for position, result in enumerate(results):
+            yield result
+            self._left.remove(position)
+            self._show("")
         self.close()
-        self._left, self._fractions, self._total = {job.key for job in jobs}, {}, len(jobs)
-        run = jobs[0].run
-        self._title = "Runs" if run.purpose == FINAL else f"Tuning, from {run.purpose}"
+
+    def _begin(self, title: str, keys: set[Any], transient: bool) -> None:
+        self.close()
+        self._title, self._left, self._fractions, self._total = title, keys, {}, len(keys)
         self._bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
@@ -47,11 +59,11 @@ class ProgressBar(Watcher):
             bars.TimeElapsedColumn(),
             bars.TextColumn("{task.fields[now]}", markup=False, style="dim"),
             console=self.console,
-            transient=run.purpose != FINAL,
+            transient=transient,
             refresh_per_second=4,
             disable=not self.console.is_terminal,
         )
-        self._task = self._bar.add_task("", total=len(jobs), now="starting workers")
+        self._task = self._bar.add_task("", total=len(keys), now="starting workers")
         self._bar.start()
         self._show("starting workers")
 

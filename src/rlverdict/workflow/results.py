@@ -36,7 +36,7 @@ def result_of(comparison: Comparison) -> Result:
     )
     identity = [(str(run.lineage), run.until, run.evaluation_key) for run, _ in finished]
     facts = Facts(
-        **_stamp(tables, experiment.statistics, experiment.references, identity),
+        **stamp(tables, experiment.statistics, experiment.references, identity),
         name=experiment.name,
         description=experiment.description,
         experiment=to_json(experiment),
@@ -66,7 +66,7 @@ def result_from(
     with under_key("statistics"):
         settings.check_names(read.agents, scores["env"].unique().tolist())
     facts = Facts(
-        **_stamp(read.tables, settings, read.references, read.normalised),
+        **stamp(read.tables, settings, read.references, read.normalised),
         name=name,
         description=description,
         experiment=to_json({**dict(source), "statistics": settings}),
@@ -112,7 +112,7 @@ def _runs_by_cell(facts: Facts) -> dict[str, set[str]]:
     return cells
 
 
-def _stamp(tables: Tables, settings: StatisticsSettings, *identity: Any) -> dict[str, Any]:
+def stamp(tables: Tables, settings: StatisticsSettings, *identity: Any) -> dict[str, Any]:
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "digest": digest(tables.scores.to_csv(index=False), to_json(settings), *identity),

@@ -72,7 +72,7 @@ def perform(job: Job, channel: Channel, store: RunStore) -> Outcome:
             outcome = Outcome(stored) if stored else _fit(RunFolder(run, store), channel, caught)
             return _scored(run, outcome, channel) if job.evaluate else outcome
     except (OSError, UserError) as error:  # from the store itself
-        return Outcome(failure=_failure(error, run, steps=0))
+        return Outcome(failure=failure_of(error, run.seed, steps=0))
 
 
 def record_failure(folder: Path, failure: Failure, history: History | None = None) -> None:
@@ -103,7 +103,7 @@ def _fit(folder: RunFolder, channel: Channel, caught: list[warnings.WarningMessa
         folder.note(warnings=list(dict.fromkeys([*folder.trace.warnings, *said])))
         return Outcome(_seal(folder, training.agent, statistics, best_return), trained=True)
     except (Exception, SystemExit) as error:
-        failure = _failure(error, folder.run, history.steps if history else 0)
+        failure = failure_of(error, folder.run.seed, history.steps if history else 0)
         record_failure(folder.path, failure, history)
         return Outcome(failure=failure, trained=True)
 
@@ -122,7 +122,7 @@ def _scored(run: Run, outcome: Outcome, channel: Channel) -> Outcome:
             write_record(stored.scores_path(run), scores)
         return replace(outcome, scores=scores)
     except (Exception, SystemExit) as error:
-        failure = _failure(error, run, stored.manifest.steps, stage="in evaluation, ")
+        failure = failure_of(error, run.seed, stored.manifest.steps, stage="in evaluation, ")
         return replace(outcome, failure=failure)
 
 
@@ -171,12 +171,12 @@ def _optimal_return(run: Run, agent: Agent) -> float | None:
     return _optimal_returns[key]
 
 
-def _failure(error: BaseException, run: Run, steps: int, stage: str = "") -> Failure:
+def failure_of(error: BaseException, seed: int, steps: int, stage: str = "") -> Failure:
     speaks_for_itself = isinstance(error, Diverged | OutOfTime | UserError)
     return Failure(
         status="diverged" if isinstance(error, Diverged) else "failed",
         message=stage + (str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"),
-        seed=run.seed,
+        seed=seed,
         step=steps,
         traceback="".join(traceback.format_exception(error)),
     )

@@ -7,6 +7,7 @@ from rlverdict.agents.registry import BUILT_IN_AGENTS
 
 OTHER_SPELLINGS: Mapping[str, Mapping[str, str]] = {
     "a2c": {"ent_coef": "entr_coef"},
+    "ace": {"normalise": "normalize", "lambda": "lambda_c"},
     "ppo": {
         "ent_coef": "entr_coef",
         "clip_range": "eps_clip",

@@ -18,6 +18,7 @@ from rlverdict.experiment.source import Source
 from rlverdict.experiment.spec.built_ins import built_in_name
 from rlverdict.experiment.spec.environment import Component, EnvSpec, TaskSpec
 from rlverdict.experiment.spec.limits import refuse_excess
+from rlverdict.experiment.spec.offpolicy import OffPolicySpec
 from rlverdict.experiment.spec.rlberry_names import our_name
 from rlverdict.experiment.spec.tuning import Dimension, TuningSpec
 from rlverdict.experiment.spec.yaml_file import Origin, Section
@@ -125,6 +126,8 @@ class Experiment(FrozenModel):
     global_fit_kwargs: dict[str, Any] = {}
     global_policy_kwargs: dict[str, Any] = {}
     tuning: TuningSpec | None = None
+    offpolicy: OffPolicySpec | None = None
+    """Makes this a study for the offpolicy pipeline, whose agents learn from recorded streams."""
     statistics: StatisticsSettings = StatisticsSettings()
     published: tuple[Source, ...] = ()
     """Results made elsewhere, to be compared with the agents trained here."""

@@ -38,7 +38,7 @@ def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
             summary = analysis.summary[analysis.summary["env"] == env]
             rows = {row["agent"]: row for row in summary.to_dict("records")}
             for parameter in agents[0].sweep_values:
-                values = _values(agents, parameter)
+                values = sweep_values(agents, parameter)
                 marks = _marks(agents, parameter, values, rows, styles)
                 x = Axis(shorten(parameter), list(labels(values, 14).values()))
                 panels.append(Panel(marks, x, score, shorten(env, 60) if len(envs) > 1 else ""))
@@ -61,7 +61,7 @@ def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
             )
 
 
-def _values(agents: list[AgentFacts], parameter: str) -> list[str]:
+def sweep_values(agents: list[AgentFacts], parameter: str) -> list[str]:
     values = [agent.sweep_values[parameter] for agent in agents]
     if all(isinstance(value, int | float) for value in values):
         values.sort()

@@ -1,0 +1,1 @@
+"""Off-policy studies: record experience once, sweep learners over it, score every checkpoint."""

@@ -1,0 +1,232 @@
+"""The stages of an off-policy study. Each runs those before it, and does only what is missing."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlverdict.common.errors import UserError, under_key
+from rlverdict.common.names import folder_name
+from rlverdict.experiment.engine import NotFitted
+from rlverdict.experiment.facts import Failure, RunCounts
+from rlverdict.experiment.launchers.base import Launcher, Lost, Task
+from rlverdict.experiment.runs import Identity, derive_seed, registration
+from rlverdict.experiment.spec.offpolicy import Objective
+from rlverdict.experiment.store.fingerprint import digest
+from rlverdict.offpolicy import experience
+from rlverdict.offpolicy.design import Design
+from rlverdict.offpolicy.slices import Array, Index, SliceFile
+from rlverdict.offpolicy.work import Ending, Learn, Record, Score, Work
+
+Track = Callable[[str, Iterator[Any], int], Iterable[Any]]
+"""Passes on a stage's results as they come, given its title and their number."""
+
+_FORMAT = 1
+"""Part of every key. Raise it when a release records, stores or scores differently."""
+_SOURCES = {"experience": "experience.npy", "excursion_starts": "experience_test.npy"}
+
+
+class Sweep:
+    def __init__(
+        self,
+        design: Design,
+        output_dir: Path,
+        launcher: Launcher,
+        track: Track = lambda title, results, total: results,
+        may_train: bool = True,
+    ) -> None:
+        self.design, self._launcher, self._track = design, launcher, track
+        self._output_dir, self._may_train = output_dir, may_train
+        self.failures: dict[tuple[str, Index], Failure] = {}
+        """By file stem and slice. They are not recorded, so the next command tries again."""
+        self._trained: set[Index] = set()
+        self._n_slices = 0
+        self.source, self.performance = cache(self._source), cache(self._performance)
+        self._source_keys = cache(self._keys_of_source)
+
+    def _source(self, source: str) -> SliceFile:
+        """`experience` or `excursion_starts`: a row for each run."""
+        design, keys = self.design, self._source_keys(source)
+        file = SliceFile(self._folder("05_model_input") / _SOURCES[source])
+        dtype, n_rows = design.layout(source)
+        missing = file.arrange(keys, dtype, (design.n_runs, n_rows), lambda array: None)
+        if (rows := design.files[source]) is not None:
+            with closing(design.cell.recipe.env.make()) as env, under_key("offpolicy", source):
+                policy = experience.behaviour_policy(design.spec.behaviour, env)
+                n_actions = len(experience.actions_of(env))
+                for index in missing:
+                    experience.adopt(rows[index], file.slices("r+")[index], policy, n_actions)
+                    file.records("r+")["key"][index] = keys[index]
+            return file
+        spacing = None if source == "experience" else design.spec.excursion_spacing
+        common = design.cell, self._recording_code, design.spec.behaviour, spacing
+        works = [Record(file, index, self.seed(source, *index), *common) for index in missing]
+        for (run,), failure in self._perform(source.replace("_", " ").capitalize(), works, keys):
+            raise UserError(
+                f"recording the {source.replace('_', ' ')} of run {run} failed near step "
+                f"{failure.step:,}: {failure.message}"
+            )
+        return file
+
+    @cached_property
+    def policies(self) -> SliceFile:
+        design, keys = self.design, self.policy_keys
+        file = SliceFile(self._folder("06_models/offpolicy") / "policies.npy", "policies")
+        if not (self._may_train or file.is_done(keys)):
+            raise NotFitted(
+                "some policies are not learnt with these settings. Run the offpolicy pipeline."
+            )
+        source = self.source("experience")
+        checkpoint = [("timesteps", "i8"), ("weights", "f8", design.weights_shape)]
+        works = []
+        for c, run in self._arrange(file, keys, checkpoint, ()):
+            each, seed = design.configurations[c], self.seed("learning", run)
+            works.append(
+                Learn(file, (c, run), seed, each.cell, each.identity, source, design.checkpoints)
+            )
+        self._trained, self._n_slices = {work.index for work in works}, keys.size
+        self._perform("Learning", works, keys, may_diverge=True)
+        return file
+
+    def _performance(self, objective: Objective) -> SliceFile:
+        """All configurations meet the same start states and random numbers in a run."""
+        design, policies, count = self.design, self.policies, self.design.rollouts(objective)
+        folder = self._folder("07_model_output")
+        file = SliceFile(folder / f"{objective}_performance.npy", "results")
+        starts = self.source("excursion_starts") if objective == "excursions" else None
+        keys, learnt = self.performance_keys(objective), policies.records()
+        works = []
+        for c, run in self._arrange(file, keys, "f8", (count,)):
+            if learnt[c, run]["key"] and not learnt[c, run]["diverged"]:
+                each, seed = design.configurations[c], self.seed(objective, run)
+                works.append(
+                    Score(
+                        file,
+                        (c, run),
+                        seed,
+                        each.cell,
+                        each.identity,
+                        policies,
+                        starts,
+                        design.horizon,
+                    )
+                )
+        self._perform(f"Evaluating ({objective})", works, keys)
+        return file
+
+    def counts(self) -> RunCounts:
+        """A run that diverged has an answer, so it is no failure and is not tried again."""
+        failed = {index for _, index in self.failures}
+        trained = len(self._trained - failed)
+        reused = self._n_slices - trained - len(failed)
+        return RunCounts(trained=trained, reused=reused, failed=len(failed))
+
+    def seed(self, use: str, run: int) -> int:
+        return derive_seed(self.design.experiment.seed, "offpolicy", use, run)
+
+    @cached_property
+    def policy_keys(self) -> Array:
+        design = self.design
+        runs = [
+            digest(key.decode(), design.checkpoints, self.seed("learning", run))
+            for run, key in enumerate(self._source_keys("experience"))
+        ]
+        cells = [each.identity.key for each in design.configurations]
+        return np.array([[digest(cell, run) for run in runs] for cell in cells], "S16")
+
+    def performance_keys(self, objective: Objective) -> Array:
+        design = self.design
+        how = self._scoring_code.key, design.horizon, design.rollouts(objective)
+        starts = self._source_keys("excursion_starts") if objective == "excursions" else None
+        runs = [
+            digest(*how, self.seed(objective, run), starts is not None and starts[run].decode())
+            for run in range(design.n_runs)
+        ]
+        return np.array(
+            [list(map(digest, row, runs)) for row in self.policy_keys.astype(str).tolist()], "S16"
+        )
+
+    @cached_property
+    def _scoring_code(self) -> Identity:
+        env = self.design.cell.evaluation.env
+        return Identity.of(env, registration(env))
+
+    @cached_property
+    def _recording_code(self) -> Identity:
+        env = self.design.cell.recipe.env
+        return Identity.of(_FORMAT, env, registration(env), self.design.spec.behaviour)
+
+    def _keys_of_source(self, source: str) -> Array:
+        design, rows = self.design, self.design.files[source]
+        spacing = None if source == "experience" else design.spec.excursion_spacing
+        origins = [
+            (self.seed(source, run), spacing)
+            if rows is None
+            else experience.content_hash(rows[run])
+            for run in range(design.n_runs)
+        ]
+        code, length = self._recording_code.key, design.layout(source)[1]
+        return np.array([digest(code, length, origin) for origin in origins], "S16")
+
+    def _folder(self, layer: str) -> Path:
+        return self._output_dir / layer / folder_name(self.design.experiment.name)
+
+    def _arrange(self, file: SliceFile, keys: Array, element: Any, last: Index) -> list[Index]:
+        """An element for each configuration: its parameters, and its [run, checkpoint, …]."""
+        parameters, design = self._parameters, self.design
+        shape = (design.n_runs, len(design.checkpoints), *last)
+        dtype = np.dtype([("parameters", parameters.dtype), (file.field, element, shape)])
+
+        def label(array: Array) -> None:
+            array["parameters"] = parameters
+
+        return file.arrange(keys, dtype, parameters.shape, label)
+
+    @cached_property
+    def _parameters(self) -> Array:
+        """Numbers as floats, NaN where a configuration has none; anything else as text."""
+        rows = [{**each.settings, "name": each.cell.agent} for each in self.design.configurations]
+        columns = {}
+        for name in dict.fromkeys(["name", *(name for row in rows for name in row)]):
+            values = [row.get(name) for row in rows]
+            if all(value is None or isinstance(value, int | float) for value in values):
+                columns[name] = np.array(values, np.float64)
+            else:
+                columns[name] = np.array(
+                    [v if isinstance(v, str) else json.dumps(v) for v in values]
+                )
+        return np.rec.fromarrays(list(columns.values()), names=list(columns)).view(np.ndarray)
+
+    def _perform(
+        self, title: str, works: "list[Any]", keys: Array, may_diverge: bool = False
+    ) -> list[tuple[Index, Failure]]:
+        """Record each slice as it is finished, and return those that failed."""
+        if not works:
+            return []
+        experiment, records = self.design.experiment, works[0].target.records("r+")
+        tasks = [Task(work, _ignore, experiment.retries, experiment.time_limit) for work in works]
+        failed = []
+        with closing(self._launcher.map(tasks)) as endings:
+            for position, ending in self._track(title, endings, len(tasks)):
+                work: Work = works[position]
+                if isinstance(ending, Lost):
+                    lost = Failure(status="failed", message=ending.reason, seed=work.seed, step=0)
+                    ending = Ending(0, lost)
+                failure = ending.failure
+                if failure is None or (may_diverge and failure.status == "diverged"):
+                    step = failure.step if failure else self.design.steps
+                    records[work.index] = b"", failure is not None, step, ending.seconds
+                    records["key"][work.index] = keys[work.index]
+                else:
+                    failure = failure.model_copy(update={"status": "failed"})
+                    self.failures[work.target.path.stem, work.index] = failure
+                    failed.append((work.index, failure))
+        return failed
+
+
+def _ignore(message: Any) -> None:
+    pass

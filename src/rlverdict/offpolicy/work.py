@@ -1,0 +1,142 @@
+"""What a worker does: fill one slice of a file. Workers are sent paths, never arrays."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import Any
+
+import numpy as np
+
+from rlverdict.agents.history import Diverged
+from rlverdict.experiment.facts import Failure
+from rlverdict.experiment.running.job import failure_of
+from rlverdict.experiment.running.messages import Channel, Stopped
+from rlverdict.experiment.running.randomness import borrowed_globals
+from rlverdict.experiment.runs import Cell, Identity, derive_seed
+from rlverdict.experiment.user_code import refuse_edited_code, search_beside
+from rlverdict.offpolicy import experience
+from rlverdict.offpolicy.design import build_learner
+from rlverdict.offpolicy.rollouts import Rollouts
+from rlverdict.offpolicy.slices import Index, SliceFile, corner
+
+_ROWS_AT_ONCE = 1000
+
+Reached = Callable[[int], None]
+"""Told the step that the work has come to. It raises `Stopped` after an interrupt."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    seconds: float
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Work:
+    target: SliceFile
+    index: Index
+    seed: int
+    cell: Cell
+    code: Identity
+
+    def __call__(self, channel: Channel) -> Ending:
+        began, step = time.perf_counter(), 0
+
+        def reached(now: int) -> None:
+            nonlocal step
+            step = now
+            if channel.stop_requested():
+                raise Stopped
+
+        channel.send(None)  # starts the clock of `time_limit`
+        try:
+            search_beside(self.cell.folders)
+            refuse_edited_code(self.code.dotted_names, self.code.modules)
+            with borrowed_globals(self.seed):
+                self.fill(self.target.slices("r+")[self.index], reached)
+        except (Exception, SystemExit) as error:
+            return Ending(time.perf_counter() - began, failure_of(error, self.seed, step))
+        return Ending(time.perf_counter() - began)
+
+    def fill(self, target: Any, reached: Reached) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Record(Work):
+    """One run's experience or, given a `spacing`, its excursion starts."""
+
+    behaviour: experience.Behaviour
+    spacing: int | None
+
+    def fill(self, target: Any, reached: Reached) -> None:
+        with closing(self.cell.recipe.env.make()) as env:
+            rows = experience.stream(
+                env, experience.behaviour_policy(self.behaviour, env), self.seed
+            )
+            if self.spacing is not None:
+                rows = experience.spaced_states(rows, self.spacing, self.seed)
+            at_once = max(_ROWS_AT_ONCE // (self.spacing or 1), 1)
+            for start in range(0, len(target), at_once):
+                reached(start * (self.spacing or 1))
+                block = target[start : start + at_once]
+                block[:] = list(islice(rows, len(block)))
+
+
+@dataclass(frozen=True)
+class Learn(Work):
+    """One configuration's checkpoints on one run's experience."""
+
+    source: SliceFile
+    checkpoints: tuple[int, ...]
+
+    def fill(self, target: Any, reached: Reached) -> None:
+        rows = self.source.slices()[self.index[1]]
+        target["timesteps"] = self.checkpoints
+        with closing(self.cell.recipe.env.make()) as env:
+            learner = build_learner(self.cell, env, self.seed)
+            shape = np.shape(learner.weights)
+            for k, (start, end) in enumerate(pairwise((0, *self.checkpoints))):
+                reached(end)
+                try:
+                    if end > start:
+                        learner.learn(np.asarray(rows[start:end]))
+                    weights = np.asarray(learner.weights, np.float64).reshape(shape)
+                    if not np.isfinite(weights).all():
+                        raise FloatingPointError("a weight is NaN or infinite")
+                except (FloatingPointError, OverflowError) as error:
+                    raise Diverged(str(error)) from error
+                _weights_at(target, k, shape)[...] = weights
+
+
+@dataclass(frozen=True)
+class Score(Work):
+    """The returns of one configuration's checkpoints in one run."""
+
+    policies: SliceFile
+    starts: SliceFile | None
+    horizon: int
+
+    def fill(self, target: Any, reached: Reached) -> None:
+        stored = self.policies.slices()[self.index]
+        starts = None if self.starts is None else self.starts.slices()[self.index[1]]["s_t"]
+        returns = np.empty(target.shape)
+        with (
+            closing(self.cell.recipe.env.make()) as train_env,
+            closing(self.cell.evaluation.env.make()) as env,
+        ):
+            learner = build_learner(self.cell, train_env, self.seed)
+            shape = np.shape(learner.weights)
+            rollouts = Rollouts(learner, env, self.horizon, target.shape[1], starts, self.seed)
+            for k, step in enumerate(stored["timesteps"].tolist()):
+                reached(step)
+                weights = np.array(_weights_at(stored, k, shape)).reshape(shape)
+                returns[k] = rollouts.returns(weights, derive_seed(self.seed, step))
+        target[...] = returns
+
+
+def _weights_at(checkpoints: Any, k: int, shape: Index) -> Any:
+    padded = checkpoints["weights"][k, ...]
+    return corner(padded, (1,) * (padded.ndim - len(shape)) + shape)

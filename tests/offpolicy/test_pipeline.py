@@ -1,0 +1,84 @@
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.project import ROOT
+
+STUDY = """
+    train_env: rlverdict/PuddleWorld-v0
+    n_fit: 10
+    n_sim: 2
+    budget: {steps: 300}
+    eval_every: 150
+    eval_horizon: 30
+    offpolicy: {n_excursions: 3, excursion_spacing: 5}
+    statistics: {n_resamples: 100, curve_resamples: 100}
+    global_init_kwargs: {lambda_c: 0, alpha_a: 0.003}
+    agents:
+      ace: {init_kwargs: {eta: 1}, grid: {alpha_w: [0.01, 0.1, 1e9]}}
+      off_pac: {agent_class: ace, init_kwargs: {eta: 0, alpha_w: 0.1}}
+"""
+FINITE = """
+    train_env: rlverdict/Counterexample-v0
+    n_fit: 2
+    budget: {steps: 200}
+    offpolicy: {behaviour: mine.leaning, objectives: episodic}
+    agents:
+      q: {agent_class: mine.QLearner, grid: {step_size: [0.5, 1]}}
+"""
+
+
+def test_the_counterexample_parts_the_two_gradients(project):
+    project.name = "counterexample"
+    project.run("offpolicy", experiment="counterexample", n_fit=2, eval_every=0)
+    means = project.table("summary").set_index("agent")["mean"].to_dict()
+    assert means == pytest.approx({"eta=1": 1.25, "eta=0": 0.875}, abs=0.025)
+
+
+def test_a_sweep_is_chosen_on_even_runs_and_compared_in_pairs_on_odd_ones(project, monkeypatch):
+    charts = []
+    monkeypatch.setattr("rlverdict.report.draw_figures", lambda own: charts.extend(own) or {})
+    project.write(STUDY)
+    assert "1 of 4 configurations diverged" in project.run("offpolicy")
+    scores = project.table("scores")
+    assert set(scores["agent"][scores["status"] == "diverged"]) == {"ace[alpha_w=1000000000]"}
+    for objective, pair in zip(
+        ("episodic", "excursions"), project.table("pairs").itertuples(), strict=True
+    ):
+        stored = np.load(project.output_dir / f"07_model_output/study/{objective}_performance.npy")
+        final = stored["results"][:, :, -1].mean(axis=-1)
+        best = final[:2, ::2].mean(axis=1).argmax()
+        assert np.isnan(final[2]).all() and pair.n_a == 5
+        assert pair.p == pytest.approx(stats.ttest_rel(final[best, 1::2], final[3, 1::2]).pvalue)
+    [chart] = charts
+    assert chart.key == "sensitivity_alpha_w" and len(chart.panels) == 2
+    assert "diverged" in chart.legend[-1].style.label
+
+    assert "Runs:   40 reused" in project.run("evaluate", n_sim=3)
+    assert project.table("evaluations").query("env.str.contains('episodic')")["episode"].max() == 2
+    assert "not learnt" in project.run("evaluate", n_fit=11, exit_code=1)
+
+
+def test_the_manuals_learner_is_swept_and_its_error_is_a_failure(project, monkeypatch):
+    monkeypatch.setattr("rlverdict.report.draw_figures", lambda charts: {})
+    [learner] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/offpolicy.md").read_text(), re.S)
+    faulty = learner.replace("q = self.weights", "q = self.weights; int(str(self.step_size))")
+    project.write(
+        faulty + "def leaning(state): return [0.3, 0.7] if state else [0.6, 0.4]", "mine.py"
+    )
+    project.write(FINITE)
+    assert "2 runs failed" in project.run("offpolicy", exit_code=1)
+    scores = project.table("scores")
+    assert scores["status"].tolist() == ["failed", "failed", "ok", "ok"]
+    assert scores["score"].tolist()[2:] == [2, 2]
+    project.run("offpolicy", exit_code=1)
+    assert project.record()["runs"] == {"trained": 0, "reused": 2, "failed": 2}
+
+
+def test_each_kind_of_file_is_sent_to_its_own_pipeline(project):
+    assert "use --pipeline=offpolicy" in project.run(
+        "compare", experiment="puddle_world", exit_code=1
+    )
+    assert "--pipeline=compare" in project.run("offpolicy", experiment="gridworld", exit_code=1)
