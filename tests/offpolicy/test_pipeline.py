@@ -82,3 +82,17 @@ def test_each_kind_of_file_is_sent_to_its_own_pipeline(project):
         "compare", experiment="puddle_world", exit_code=1
     )
     assert "--pipeline=compare" in project.run("offpolicy", experiment="gridworld", exit_code=1)
+
+
+def test_ace_is_also_an_ordinary_agent_that_can_be_tuned(project):
+    project.write("""
+        train_env: rlverdict/Counterexample-v0
+        n_fit: 2
+        budget: {steps: 300}
+        horizon: 2
+        tuning: {n_trials: 3, n_fit: 1}
+        agents: {ace: {init_kwargs: {alpha_a: 0.1, alpha_w: 0.1, lambda_c: 0, eta: 1}}}
+    """)
+    project.run("compare")
+    assert {"alpha_a", "lambda_c", "eta"} <= project.record()["tuning"][0]["chosen"].keys()
+    assert (project.table("scores")["score"] > 0.75).all()  # the uniform policy's return

@@ -14,7 +14,7 @@ import numpy as np
 from rlverdict.agents.base import Agent
 from rlverdict.common.arguments import checked_arguments, parameters_of
 from rlverdict.common.dotted import describe_exception, import_dotted
-from rlverdict.common.errors import SettingError, UserError, under_key
+from rlverdict.common.errors import Key, SettingError, UserError, under_key
 from rlverdict.common.files import typed_path
 from rlverdict.envs.making import time_limit
 from rlverdict.experiment.cells import cells_of
@@ -49,8 +49,8 @@ def build_learner(cell: Cell, env: gym.Env, seed: int) -> Any:
     """An object with `learn(experience)`, `weights` and `probabilities(weights, observation)`."""
     with under_key("agent_class"):
         named = import_dotted(cell.recipe.agent_class)
-        cls = getattr(named, "Learner", named)
-        if not isinstance(cls, type) or issubclass(cls, Agent):
+        cls: Any = getattr(named, "Learner", named)
+        if not callable(cls) or Agent in getattr(cls, "__mro__", ()):
             raise UserError("cannot learn from recorded experience. See docs/offpolicy.md.")
     seeding = {"seed": seed} if "seed" in parameters_of(cls)[0] else {}
     with under_key("init_kwargs"):
@@ -164,7 +164,7 @@ class Design:
 
 def _size(experiment: Experiment) -> tuple[int, int]:
     """The number of runs, and of steps in each."""
-    unused = [(key,) for key in (*_UNUSED, *_UNUSED_KWARGS) if getattr(experiment, key)]
+    unused: list[Key] = [(key,) for key in (*_UNUSED, *_UNUSED_KWARGS) if getattr(experiment, key)]
     for name, agent in experiment.agents.items():
         unused += [("agents", name, key) for key in _UNUSED_OF_AGENT if getattr(agent, key)]
     if experiment.references:
@@ -193,6 +193,6 @@ def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Identity]) -
             raise
         except Exception as error:
             raise UserError(f"building it raised {describe_exception(error)}") from None
-    own = getattr(learner, "settings", None)
+    own: Any = getattr(learner, "settings", None)
     settings = dict(own) if hasattr(own, "model_dump") else cell.recipe.init_kwargs
     return Configuration(cell, identity, to_json(settings), shape)

@@ -120,7 +120,8 @@ def blank(values: Array) -> None:
 
 def corner(values: Array, shape: Index) -> Array:
     """The part that holds an array of `shape`; the rest pads it to the size of the largest."""
-    return values[(..., *(slice(length) for length in shape))]
+    index: Any = (..., *map(slice, shape))
+    return values[index]
 
 
 def _copy(old: Array, new: Array) -> None:

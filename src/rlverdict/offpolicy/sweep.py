@@ -41,6 +41,9 @@ class Sweep:
     ) -> None:
         self.design, self._launcher, self._track = design, launcher, track
         self._output_dir, self._may_train = output_dir, may_train
+        self._policy_file = SliceFile(
+            self._folder("06_models/offpolicy") / "policies.npy", "policies"
+        )
         self.failures: dict[tuple[str, Index], Failure] = {}
         """By file stem and slice. They are not recorded, so the next command tries again."""
         self._trained: set[Index] = set()
@@ -50,6 +53,10 @@ class Sweep:
 
     def _source(self, source: str) -> SliceFile:
         """`experience` or `excursion_starts`: a row for each run."""
+        if not (self._may_train or self._policy_file.is_done(self.policy_keys)):
+            raise NotFitted(
+                "some policies are not learnt with these settings. Run the offpolicy pipeline."
+            )
         design, keys = self.design, self._source_keys(source)
         file = SliceFile(self._folder("05_model_input") / _SOURCES[source])
         dtype, n_rows = design.layout(source)
@@ -74,12 +81,7 @@ class Sweep:
 
     @cached_property
     def policies(self) -> SliceFile:
-        design, keys = self.design, self.policy_keys
-        file = SliceFile(self._folder("06_models/offpolicy") / "policies.npy", "policies")
-        if not (self._may_train or file.is_done(keys)):
-            raise NotFitted(
-                "some policies are not learnt with these settings. Run the offpolicy pipeline."
-            )
+        design, keys, file = self.design, self.policy_keys, self._policy_file
         source = self.source("experience")
         checkpoint = [("timesteps", "i8"), ("weights", "f8", design.weights_shape)]
         works = []
@@ -199,7 +201,8 @@ class Sweep:
                 columns[name] = np.array(
                     [v if isinstance(v, str) else json.dumps(v) for v in values]
                 )
-        return np.rec.fromarrays(list(columns.values()), names=list(columns)).view(np.ndarray)
+        dtype = [(name, column.dtype) for name, column in columns.items()]
+        return np.array(list(zip(*columns.values(), strict=True)), dtype)
 
     def _perform(
         self, title: str, works: "list[Any]", keys: Array, may_diverge: bool = False

@@ -35,7 +35,8 @@ class Findings:
         """Every run of every configuration, with an environment for each objective. The returns
         of all their rollouts stay in the arrays."""
         design, sweep, experiment = self.sweep.design, self.sweep, self.sweep.design.experiment
-        rows, failures, grid = [], [], list(np.ndindex(sweep.policy_keys.shape))
+        rows: list[tuple[Any, ...]] = []
+        failures, grid = [], list(np.ndindex(sweep.policy_keys.shape))
         for objective, env in design.env_names.items():
             scores, problems = self._scores(objective), self._failures[objective]
             for c, run in grid:
@@ -77,7 +78,7 @@ class Findings:
     def chosen(self) -> dict[tuple[str, str], str]:
         """The best configuration of each entry of `agents:`, for each objective."""
         design, scores = self.sweep.design, self.whole.tables.scores
-        chosen = {}
+        chosen: dict[tuple[str, str], str] = {}
         for entry in design.experiment.agents:
             names = [c.cell.agent for c in design.configurations if c.cell.declared_as == entry]
             best = held_out_best(scores, names, design.statistics.model_copy(update=_NO_BASELINE))
@@ -115,7 +116,7 @@ class Findings:
                     eval_horizon=design.horizon,
                 )
             )
-            unswept = {"name": entry, "sweep": None, "sweep_values": {}}
+            unswept: dict[str, Any] = {"name": entry, "sweep": None, "sweep_values": {}}
             agents[entry] = self._agent_facts(own).model_copy(update=unswept)
         tables = Tables(
             pd.concat(scores, ignore_index=True),
