@@ -16,6 +16,11 @@ NEEDS = {
     # Short rollouts and small networks, so that a short budget holds many updates.
     "ppo": {"n_steps": 64, "k_epochs": 4, "learning_rate": 3e-3},
     "a2c": {"learning_rate": 3e-3},
+    "dqn": {"target_update_interval": 50, "learning_rate": 1e-3},
+    "sac": {
+        **{"learning_rate": 3e-3, "batch_size": 32, "tau": 0.1, "train_freq": 8, "ent_coef": 0.01},
+        **{net: {"hidden_sizes": [16]} for net in ("policy_net_kwargs", "q_net_kwargs")},
+    },
 }
 NEVER_LEARN_THE_PROBE = {"random", "value_iteration", "mbqvi"}
 
@@ -98,6 +103,14 @@ class EndsAtTruncation(Sound):
 class NeverEnds(Sound):
     def is_over(self, transition):
         return False
+
+
+def test_an_agent_that_cannot_look_ahead_is_not_blamed_for_episode_ends():
+    class Myopic(Sound):
+        def is_over(self, transition):
+            return True
+
+    assert "does not apply" in check_agent(Myopic, steps=1500)["truncation and termination"]
 
 
 @pytest.mark.parametrize("agent_class", [Sound, UsesGlobalGenerator])

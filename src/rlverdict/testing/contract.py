@@ -20,7 +20,7 @@ from rlverdict.experiment.runs import Recipe
 from rlverdict.experiment.spec.environment import EnvSpec
 from rlverdict.experiment.spec.models import AgentSpec
 from rlverdict.experiment.store.policies import freeze, thaw
-from rlverdict.testing.probe import StayOrCash
+from rlverdict.testing import probe
 
 PASSED = "passed"
 
@@ -200,37 +200,31 @@ def _save_and_load(subject: _Subject, recipe: Recipe, whole: Any) -> str:
 
 
 def _episode_ends(subject: _Subject, recipe: Recipe, whole: Any) -> str:
-    def stays(**task: Any) -> float | None:
-        """How often the fitted policy stays, on the first form of the probe that it accepts."""
+    def chooses(stay: bool, task: type[probe.Probe]) -> bool:
+        """Whether the fitted policy clearly does, on the first form of the task that it takes."""
         forms = [
-            (StayOrCash, {"box_observations": observations, "box_actions": actions, **task})
+            (task, {"box_observations": observations, "box_actions": actions})
             for actions, observations in itertools.product((False, True), repeat=2)
         ]
-        probe = subject.first_accepted(forms)
-        if probe is None:
-            return None
-        with subject.new(probe) as agent:
+        if (accepted := subject.first_accepted(forms)) is None:
+            return False
+        with subject.new(accepted) as agent:
             agent.fit()
-            policy, start = rollouts.policy_of(agent, {}), agent.env.unwrapped.observation()  # type: ignore[attr-defined]
-            return float(np.mean([StayOrCash.is_stay(policy(start, 0)) for _ in range(200)]))
+            policy, start = rollouts.policy_of(agent, {}), agent.env.observation_of(0)
+            share = np.mean([task.is_stay(policy(start, 0)) == stay for _ in range(200)])
+        return bool(share >= _CLEAR_MAJORITY)
 
-    when_useless = stays(cut=0, stay_pays=False)
-    if when_useless is None:
-        return "does not apply: the agent does not accept the probe task"
     unlearnt = f"does not apply: the agent did not learn a control task in {subject.budget}"
-    if when_useless > 1 - _CLEAR_MAJORITY:
+    if not chooses(False, probe.StayingIsUseless):
         return unlearnt
-    if (stays(cut=0.75) or 0) >= _CLEAR_MAJORITY:
+    if chooses(True, probe.StayingIsCut):
         return PASSED
-    is_fine_without_cuts = (stays(cut=0) or 0) >= _CLEAR_MAJORITY
-    raise _Broken(
-        "it takes 1 once rather than 0.5 at every step. "
-        + (
-            "After `truncated`, bootstrap from next_observation: only `terminated` ends the value."
-            if is_fine_without_cuts
-            else "After `terminated` the next value must be 0, and gamma must be above 0.5."
-        )
-    )
+    if not chooses(True, probe.StayingPaysLater):
+        return unlearnt
+    cure = "After `terminated` the next value must be 0, and gamma must be above 0.5."
+    if chooses(True, probe.CashingTerminates):
+        cure = "After `truncated`, bootstrap from next_observation: only `terminated` ends a value."
+    raise _Broken(f"it takes 1 once rather than 0.5 at every step. {cure}")
 
 
 _CHECKS = {
