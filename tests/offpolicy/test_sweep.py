@@ -124,6 +124,7 @@ def test_brought_experience_gives_what_recorded_does_and_an_edit_is_noticed(tmp_
         ({"train_env": "Pendulum-v1"}, "train_env: .*Discrete actions"),
         ({"eval_env": "Pendulum-v1"}, "eval_env: .*Discrete actions"),
         ({"agents": {"a": {"agent_class": "random"}}}, "cannot learn from recorded"),
+        ({"global_init_kwargs": {"horizon": 5}}, "horizon: .*max_episode_steps"),
         ({"global_init_kwargs": {"gama": 1}}, "Did you mean 'gamma'"),
         ({"offpolicy": {"behaviour": [0.5, 0.5]}}, "behaviour: .*4 probabilities"),
         ({"offpolicy": {"experience": "absent.npy"}}, "excursion_starts"),

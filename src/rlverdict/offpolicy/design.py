@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlverdict.agents.base import Agent
+from rlverdict.agents.linear.ace import ACELearner
 from rlverdict.common.arguments import checked_arguments, parameters_of
 from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.common.errors import Key, SettingError, UserError, under_key
@@ -193,6 +194,9 @@ def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Identity]) -
             raise
         except Exception as error:
             raise UserError(f"building it raised {describe_exception(error)}") from None
+        if isinstance(learner, ACELearner) and learner.settings.horizon:
+            problem = "all learners share one stream; give train_env max_episode_steps instead."
+            raise SettingError(("init_kwargs", "horizon"), problem)
     own: Any = getattr(learner, "settings", None)
     settings = dict(own) if hasattr(own, "model_dump") else cell.recipe.init_kwargs
     return Configuration(cell, identity, to_json(settings), shape)

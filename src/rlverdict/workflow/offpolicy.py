@@ -112,7 +112,7 @@ class Findings:
                     agent=entry,
                     env=env,
                     settings=own.settings,
-                    seconds=float(seconds[c, runs].sum()) / len(objectives),
+                    seconds=float(seconds[c, runs].sum()),
                     eval_horizon=design.horizon,
                 )
             )
@@ -214,7 +214,8 @@ class Findings:
         if self._has_choice:
             yield (
                 f"Out of {total}, each agent's best for each objective was chosen on the "
-                "even-numbered runs. Its scores, curves and verdicts come from the other half."
+                "even-numbered runs. Its scores, curves and verdicts come from the other half, "
+                "so n_fit is twice any number of runs quoted here."
             )
         for status in ("failed", "diverged"):
             own = [failure for failure in failures if failure.status == status]
