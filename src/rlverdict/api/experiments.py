@@ -50,6 +50,8 @@ def parse_experiment_config(
     `output_dir` is a new `<output_base_dir>/<experiment>/<agent>/<k>`.
     """
     experiment, base = load_experiment(Path(path)), Path(output_base_dir).resolve()
+    if experiment.offpolicy is not None:
+        raise UserError(f"{path} is an off-policy study; run it with --pipeline=offpolicy.")
     is_declared = "n_fit" in experiment.model_fields_set and experiment.n_fit != "auto"
     n_fit = n_fit or (int(experiment.n_fit) if is_declared else _RLBERRY_N_FIT)
     with experiment.naming_the_line():

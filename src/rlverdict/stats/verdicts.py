@@ -154,8 +154,10 @@ def _stopping(row: Comparison, settings: StatisticsSettings, state: SequentialSt
 def _caveats(row: Comparison, a: Sample, b: Sample, settings: StatisticsSettings) -> list[str]:
     sentences = []
     if row.constant:
-        fact = "Neither agent's runs vary"
-        if len(a.tasks) == 1 and not row.difference:
+        fact = (
+            "The gap is the same in every run" if settings.paired else "Neither agent's runs vary"
+        )
+        if len(a.tasks) == 1 and not row.difference and not settings.paired:
             fact = f"Every run of both scored {number(a.mean)}"
         sentences.append(
             f"{fact}, so there is no interval; another outcome could still occur in up to "

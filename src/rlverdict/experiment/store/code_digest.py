@@ -9,7 +9,7 @@ import importlib.util
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,9 @@ class _Module(NamedTuple):
 
 def module_digests(dotted_names: Iterable[str]) -> dict[str, str]:
     """The digest of every module that the names depend on. Names of no module are passed over."""
+    # Modules are looked up many times over, and the disk may have changed since the last call.
+    _locate.cache_clear()
+    _read.cache_clear()
     digests: dict[str, str] = {}
     for dotted in dotted_names:
         parent, _, attribute = dotted.replace(":", ".").rpartition(".")
@@ -86,6 +89,7 @@ def _defining_modules(statement: _Import, hops: int = 0) -> Iterator[_Module]:
         yield module
 
 
+@cache
 def _locate(name: str) -> list[Path]:
     """A module's file, or the folders of a package."""
     parent, _, last = name.rpartition(".")
@@ -111,6 +115,7 @@ def _locate(name: str) -> list[Path]:
     ]
 
 
+@cache
 def _read(name: str) -> _Module | None:
     for place in _locate(name):
         path = place / "__init__.py" if place.is_dir() else place
