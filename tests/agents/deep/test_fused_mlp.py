@@ -1,6 +1,7 @@
 """The compiled MLP and optimiser against torch."""
 
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -18,7 +19,7 @@ from rlverdict.agents.deep.fused.parameters import FlatParameters, is_small_mlp
 def network(sizes, activation=nn.Tanh):
     torch.manual_seed(0)
     layers = []
-    for n_in, n_out in zip(sizes, sizes[1:], strict=False):
+    for n_in, n_out in itertools.pairwise(sizes):
         layers += [nn.Linear(n_in, n_out), activation()]
     return nn.Sequential(*layers[:-1])
 
