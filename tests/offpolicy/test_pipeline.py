@@ -1,10 +1,13 @@
 import re
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from tests.project import ROOT
+from tests.tracking.test_mlflow import repeated_points, runs_in
 
 STUDY = """
     train_env: rlverdict/PuddleWorld-v0
@@ -58,7 +61,51 @@ def test_a_sweep_is_chosen_on_even_runs_and_compared_in_pairs_on_odd_ones(projec
 
     assert "Runs:   40 reused" in project.run("evaluate", n_sim=3)
     assert project.table("evaluations").query("env.str.contains('episodic')")["episode"].max() == 2
-    assert "not learnt" in project.run("evaluate", n_fit=11, exit_code=1)
+
+
+def test_evaluate_loses_nothing_and_when_refused_changes_nothing(project, monkeypatch):
+    def files():
+        paths = filter(Path.is_file, project.output_dir.rglob("*"))
+        return {path: path.read_bytes() for path in paths}
+
+    monkeypatch.setattr("rlverdict.report.draw_figures", lambda charts: {})
+    project.write(STUDY)
+    project.run("offpolicy", n_fit=3)
+    assert "Runs:   8 reused" in project.run("evaluate", n_fit=2)
+    before = files()
+    for mistake in ({"n_fit": 4}, {"n_fit": 2, "seed": 5}):
+        assert "not learnt" in project.run("evaluate", **mistake, exit_code=1)
+    assert files() == before
+    tracker = Mock()
+    monkeypatch.setattr("rlverdict.pipelines.invocation.Tracker", Mock(return_value=tracker))
+    assert "Runs:   12 reused" in project.run("evaluate", n_fit=3, tracking=True)
+    assert tracker.reported.called and not tracker.swept.called
+
+
+def test_mlflow_gets_one_child_for_each_configuration_and_none_twice(project, monkeypatch):
+    monkeypatch.setattr("rlverdict.report.draw_figures", lambda charts: {})
+    project.write(STUDY.replace("0.01, 0.1, 1e9", "0.1, 1e9"))
+    project.run("offpolicy", n_fit=2, tracking=True)
+    project.write(STUDY)
+    project.run("offpolicy", n_fit=2, tracking=True)
+    parents, children = runs_in(project.output_dir)
+    assert [parent["status"] for parent in parents] == ["FINISHED"] * 2
+    assert [(child["name"], child["tags"]["state"]) for child in children] == [
+        ("ace[alpha_w=0.1]", "ok"),
+        ("ace[alpha_w=1000000000]", "diverged"),
+        ("off_pac", "ok"),
+        ("ace[alpha_w=0.01]", "ok"),
+    ]
+    assert [step for step, _ in children[0]["metrics"]["episodic_return"]] == [0, 150, 300]
+    assert not repeated_points(project.output_dir)
+
+
+def test_check_validates_without_any_work(project):
+    project.write(STUDY)
+    assert "valid: 4 configurations × 10 runs × 300 steps" in project.run("check")
+    assert not list(project.output_dir.rglob("*.npy"))
+    project.write(STUDY.replace("lambda_c", "lamda_c"))
+    assert "Did you mean 'lambda_c'" in project.run("check", exit_code=1)
 
 
 def test_the_manuals_learner_is_swept_and_its_error_is_a_failure(project, monkeypatch):

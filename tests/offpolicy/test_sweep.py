@@ -48,6 +48,7 @@ def test_the_layout(tmp_path):
     sweep, _ = sweep_of(tmp_path, {"num_tilings": [1, 2]})
     performance, policies = np.load(sweep.performance("excursions").path), sweep.policies.array()
     assert performance["results"].shape == (2, 2, 4, 3) and (performance["results"] < 0).all()
+    assert policies["parameters"].dtype.names[:2] == ("name", "num_tilings")
     assert policies["parameters"]["num_tilings"].tolist() == [1, 2]
     assert policies["policies"]["timesteps"][1, 1].tolist() == [0, 100, 200, 250]
     weights = policies["policies"]["weights"]
@@ -84,6 +85,21 @@ def test_a_change_redoes_exactly_the_stages_that_it_touches(tmp_path, change, re
     finished(tmp_path)
     stages = ["Experience", "Learning", "Evaluating (episodic)"]
     assert list(finished(tmp_path, **change)[1]) == stages[3 - redone :]
+
+
+def test_going_back_to_earlier_settings_reuses_every_slice(tmp_path):
+    grid = {"alpha_w": [0.1, 1e9], "num_tilings": [1, 2]}
+    first, _ = finished(tmp_path, grid, n_fit=3)
+    policies = tmp_path / "06_models/offpolicy/study/policies.npy"
+    weights, records = np.load(policies)["policies"], np.load(policies.with_suffix(".done.npy"))
+    assert records["diverged"].any()
+    assert finished(tmp_path, {"num_tilings": [1]})[1] == {}
+    finished(tmp_path, seed=1, n_sim=1, budget={"steps": 50})
+    again, work = finished(tmp_path, grid, n_fit=3)
+    assert work == {}
+    np.testing.assert_array_equal(again, first)
+    np.testing.assert_array_equal(np.load(policies)["policies"]["weights"], weights["weights"])
+    np.testing.assert_array_equal(np.load(policies.with_suffix(".done.npy")), records)
 
 
 def test_an_interrupt_loses_only_the_slice_in_hand(tmp_path):

@@ -2,6 +2,8 @@
 
 The record, `<name>.done.npy`, holds for each finished slice a hash of all that made it. It is
 written after the slice, so a slice that was cut short is simply done again.
+
+A finished slice that the file no longer has a place for waits in `set_aside/<name>/<key>.npz`.
 """
 
 import os
@@ -9,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.lib.format import open_memmap
@@ -37,28 +40,59 @@ class SliceFile:
         return np.load(_record_of(self.path), mmap_mode=mode)
 
     def is_done(self, keys: Array) -> bool:
-        return set(keys.flat) <= self._finished().keys()
+        absent = set(keys.flat) - self._finished().keys()
+        return all(self._read_aside(key) is not None for key in absent)
 
     def arrange(
         self, keys: Array, dtype: np.dtype, shape: Index, label: Callable[[Array], None]
     ) -> list[Index]:
-        """Lay the file out for the slices `keys`, keep those that it has, and list the others.
+        """Lay the file out for the slices `keys`, keep those that are done, and list the others.
 
         `label` writes whatever does not belong to a slice.
         """
         finished = self._finished()
         kept = {index: finished[key] for index, key in np.ndenumerate(keys) if key in finished}
         missing = [index for index in np.ndindex(keys.shape) if index not in kept]
+        self._set_aside({key: finished[key] for key in finished.keys() - set(keys.flat)})
         fits = bool(kept) and (self.array().dtype, self.array().shape) == (dtype, shape)
         recorded = self.records()["key"] if fits else None
         if recorded is None or any(recorded[index] != keys[index] for index in kept):
             self._rebuild(keys.shape, dtype, shape, kept)
         records, array = self.records("r+"), np.load(self.path, mmap_mode="r+")
+        slices = self._slices_of(array)
         for index in missing:
             records[index] = np.zeros((), RECORD)
-            blank(self._slices_of(array)[index])
+            blank(slices[index])
+            if (aside := self._read_aside(keys[index])) is not None:
+                values, record = aside
+                _copy(values, slices[index])
+                records[index] = record
+                records["key"][index] = keys[index]
         label(array)
-        return missing
+        for key in {records["key"][index] for index in missing} - {b""}:
+            self._aside(key).unlink()
+        return [index for index in missing if not records["key"][index]]
+
+    def _aside(self, key: bytes) -> Path:
+        return self.path.parent / "set_aside" / self.path.stem / f"{key.decode()}.npz"
+
+    def _set_aside(self, unused: dict[bytes, Index]) -> None:
+        if not unused:
+            return
+        slices, records = self.slices(), np.array(self.records())
+        records["key"] = b""  # so that the key can be written last when the slice comes back
+        for key, index in unused.items():
+            unfinished = self._aside(key).with_name(".next.npz")
+            unfinished.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(unfinished, values=slices[index], record=records[index])
+            unfinished.replace(self._aside(key))
+
+    def _read_aside(self, key: bytes) -> tuple[Array, Array] | None:
+        try:
+            with self._aside(key).open("rb") as file, np.load(file) as stored:
+                return stored["values"], stored["record"]
+        except (FileNotFoundError, ValueError, EOFError, BadZipFile):  # absent or damaged
+            return None
 
     def _slices_of(self, array: Array) -> Array:
         return array if self.field is None else array[self.field]
@@ -124,9 +158,12 @@ def corner(values: Array, shape: Index) -> Array:
     return values[index]
 
 
-def _copy(old: Array, new: Array) -> None:
+def _copy(old: Array, new: Array, n_outer: int = 0) -> None:
+    """A field may be padded differently in the two, even with more axes after the outer ones."""
     for name in old.dtype.names or ():
-        _copy(old[name], new[name])
+        _copy(old[name], new[name], old.ndim)
     if old.dtype.names is None:
+        end = n_outer + max(old.ndim, new.ndim)
+        old, new = (np.expand_dims(a, tuple(range(n_outer, end - a.ndim))) for a in (old, new))
         shared = tuple(map(min, old.shape, new.shape))
         corner(new, shared)[...] = corner(old, shared)

@@ -37,10 +37,9 @@ class Sweep:
         output_dir: Path,
         launcher: Launcher,
         track: Track = lambda title, results, total: results,
-        may_train: bool = True,
     ) -> None:
         self.design, self._launcher, self._track = design, launcher, track
-        self._output_dir, self._may_train = output_dir, may_train
+        self._output_dir = output_dir
         self._policy_file = SliceFile(
             self._folder("06_models/offpolicy") / "policies.npy", "policies"
         )
@@ -51,12 +50,14 @@ class Sweep:
         self.source, self.performance = cache(self._source), cache(self._performance)
         self._source_keys = cache(self._keys_of_source)
 
-    def _source(self, source: str) -> SliceFile:
-        """`experience` or `excursion_starts`: a row for each run."""
-        if not (self._may_train or self._policy_file.is_done(self.policy_keys)):
+    def require_policies(self) -> None:
+        if not self._policy_file.is_done(self.policy_keys):
             raise NotFitted(
                 "some policies are not learnt with these settings. Run the offpolicy pipeline."
             )
+
+    def _source(self, source: str) -> SliceFile:
+        """`experience` or `excursion_starts`: a row for each run."""
         design, keys = self.design, self._source_keys(source)
         file = SliceFile(self._folder("05_model_input") / _SOURCES[source])
         dtype, n_rows = design.layout(source)
@@ -201,6 +202,8 @@ class Sweep:
                 columns[name] = np.array(
                     [v if isinstance(v, str) else json.dumps(v) for v in values]
                 )
+        # A preview has room for few columns, so those that tell configurations apart come first.
+        columns = dict(sorted(columns.items(), key=lambda item: np.unique(item[1]).size == 1))
         dtype = [(name, column.dtype) for name, column in columns.items()]
         return np.array(list(zip(*columns.values(), strict=True)), dtype)
 

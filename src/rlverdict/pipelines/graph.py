@@ -30,7 +30,8 @@ class Graph:
         experiment = self.invocation.experiment
         study = self._offpolicy(experiment.offpolicy or OffPolicySpec())
         if experiment.offpolicy is not None:
-            return {"__default__": study, "offpolicy": study, "evaluate": study}
+            check = Pipeline([self._node(offpolicy.check, [], "rehearsals")])
+            return {"__default__": study, "offpolicy": study, "evaluate": study, "check": check}
         agents, envs = labels(experiment.agents), labels(experiment.tasks)
         self._groups = {f"{envs[e]}__{agents[a]}": (a, e) for a in agents for e in envs}
         tuned = {agent: f"tuned_{agents[agent]}" for agent in experiment.tunable_agents}

@@ -1,6 +1,7 @@
 """The nodes of an off-policy study. As in a comparison, they ask the invocation for what they
 need, and their inputs only put them in order."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,8 @@ from rlverdict.experiment.facts import RunCounts
 from rlverdict.experiment.result import Result
 from rlverdict.experiment.spec.offpolicy import Objective
 from rlverdict.pipelines import nodes
-from rlverdict.pipelines.invocation import Invocation
+from rlverdict.pipelines.invocation import Group, Invocation
+from rlverdict.report.words import count
 from rlverdict.stats.analysis import Analysis
 from rlverdict.stats.notes import ONE_BY_ONE
 from rlverdict.workflow.results import judge
@@ -32,8 +34,16 @@ class OffPolicyInvocation(Invocation):
 
         design, options = Design(self.experiment), self.request.options
         launcher = self._cleanup.enter_context(closing(options.make_launcher()))
-        may_train = self._pipeline != "evaluate"
-        self.sweep = Sweep(design, options.output_dir, launcher, self._bar.track, may_train)
+        self.sweep = Sweep(design, options.output_dir, launcher, self._bar.track)
+
+    def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
+        super().begin(fits, evaluations)
+        if self.is_rescoring:
+            self.sweep.require_policies()  # under the lock, and before any node writes
+
+    @property
+    def is_rescoring(self) -> bool:
+        return self._pipeline == "evaluate"
 
     @cached_property
     def findings(self) -> "Findings":
@@ -42,7 +52,20 @@ class OffPolicyInvocation(Invocation):
         return Findings(self.sweep)
 
     def counts_so_far(self) -> RunCounts:
-        return self.sweep.counts()
+        return RunCounts() if self._pipeline == "check" else self.sweep.counts()
+
+
+def check(invocation: OffPolicyInvocation) -> int:
+    """Builds every learner and reads the user's own files, but records and learns nothing."""
+    from rlverdict.offpolicy.design import Design
+
+    design = Design(invocation.experiment)
+    invocation.console.print(
+        f"The experiment is valid: {count(len(design.configurations), 'configuration')} × "
+        f"{count(design.n_runs, 'run')} × {count(design.steps, 'step')}, with "
+        f"{count(len(design.checkpoints), 'checkpoint')} in each run."
+    )
+    return len(design.configurations)
 
 
 def record_experience(invocation: OffPolicyInvocation, experiment: nodes.Json) -> Any:
@@ -64,7 +87,7 @@ def evaluate(invocation: OffPolicyInvocation, objective: Objective, *inputs: obj
 def choose(invocation: OffPolicyInvocation, *performances: object) -> list[Any]:
     """The result is that of the chosen configurations, but `scores` has every one."""
     findings = invocation.findings
-    if invocation.tracker is not None:
+    if invocation.tracker is not None and not invocation.is_rescoring:
         invocation.tracker.swept(findings.children())
     result, _, *tables = nodes.with_tables(invocation, findings.reported)
     return [result, nodes.for_spreadsheets(findings.whole.tables.scores), *tables]

@@ -133,7 +133,7 @@ def _checked(names: list[str], request: Request) -> str:
     is_offpolicy = request.offpolicy is not None
     default = "analyse" if request.source else "offpolicy" if is_offpolicy else "compare"
     name = names[0].replace("__default__", default)
-    if is_offpolicy and name not in ("offpolicy", "evaluate"):
+    if is_offpolicy and name not in ("offpolicy", "evaluate", "check"):
         raise UserError("this experiment has an `offpolicy:` block: use --pipeline=offpolicy.")
     if is_offpolicy and (request.rescoring.at or request.rescoring.gif):
         raise UserError("an off-policy study takes neither `at` nor `gif`.")
