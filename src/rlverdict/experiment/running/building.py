@@ -110,9 +110,9 @@ def can_pause(cls: type[Agent]) -> bool:
 
 
 def describes_policy(cls: type[Agent], method: str) -> bool:
-    """Whether `method` can speak for `policy`: not if a subclass rewrote only `policy`."""
+    """Whether `method` can speak for `policy`: not if a user's class rewrote only `policy`."""
     first = next(c for c in cls.__mro__ if method in vars(c) or "policy" in vars(c))
-    return method in vars(first)
+    return method in vars(first) or first.__module__.startswith("rlverdict.")
 
 
 def fit_arguments(agent: Agent, recipe: Recipe) -> dict[str, Any]:
