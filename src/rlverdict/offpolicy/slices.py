@@ -63,13 +63,13 @@ class SliceFile:
         for index in missing:
             records[index] = np.zeros((), RECORD)
             blank(slices[index])
-            if (aside := self._read_aside(keys[index])) is not None:
+            if (aside := self._read_aside(keys.item(index))) is not None:
                 values, record = aside
                 _copy(values, slices[index])
                 records[index] = record
                 records["key"][index] = keys[index]
         label(array)
-        for key in {records["key"][index] for index in missing} - {b""}:
+        for key in {records["key"].item(index) for index in missing} - {b""}:
             self._aside(key).unlink()
         return [index for index in missing if not records["key"][index]]
 
