@@ -63,3 +63,33 @@ def test_equal_agent_names_of_two_experiments_are_both_kept(project):
         load_experiment_results(base, "secnd")
     with pytest.raises(UserError, match="1 folders"):
         load_experiment_results([base], ["first", "second"])
+
+
+def test_a_pipelines_result_is_loaded_if_it_is_later_than_a_scripts(project):
+    fit_and_save(project.write(EXPERIMENT), project.output_dir, n_fit=1)
+    project.run()
+    assert load_experiment_results(project.output_dir, "study")["stats"]["q"].n_fit == 2
+
+
+@pytest.mark.parametrize(
+    "agents",
+    [
+        "agents: {q: {agent_class: q_learning, grid: {gamma: [0.5, 0.9]}}}",
+        "agents: {q: {agent_class: q_learning, search: {gamma: [0.5, 0.6]}}}\n"
+        "tuning: {n_trials: 2, n_fit: 1}",
+    ],
+    ids=["swept", "tuned"],
+)
+def test_loaded_agents_of_a_suite_ask_for_the_runs_that_are_stored(project, agents):
+    chain = "id: rlverdict/Chain-v0, normalise: {low: 0, high: 5}"
+    envs = f"{{short: {{{chain}, params: {{L: 3}}}}, long: {{{chain}}}}}"
+    project.write(f"n_fit: 2\nhorizon: 5\nbudget: {{episodes: 8}}\nenvs: {envs}\n{agents}")
+    project.run()
+    stored = set(project.output_dir.rglob("manifest.json"))
+    loaded = load_experiment_results(project.output_dir, "study")
+    for name, stats in loaded["stats"].items():
+        stats.n_jobs = 1
+        stats.fit()
+        returns = np.ravel(stats.fit_statistics["episode_rewards"])
+        assert np.array_equal(returns, loaded["dataframes"][name]["episodes"]["return"])
+    assert set(project.output_dir.rglob("manifest.json")) == stored

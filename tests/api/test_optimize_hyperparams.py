@@ -84,3 +84,11 @@ def test_a_custom_score_may_be_a_plain_float():
         evaluation_function_kwargs={"target": 0.45},
     )
     assert stats.best_hyperparams == {"gamma": 0.5}
+
+
+def test_continuing_keeps_arguments_that_were_changed_meanwhile():
+    stats = learner()
+    stats.optimize_hyperparams(n_trials=1, n_jobs=1)
+    stats.init_kwargs["n_episodes"] = 500
+    stats.optimize_hyperparams(n_trials=1, n_jobs=1, continue_previous=True)
+    assert stats.init_kwargs == {"n_episodes": 500, "horizon": 10} | stats.best_hyperparams

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from rlverdict.agents.budget import Budget
-from rlverdict.api import saving, writers
+from rlverdict.api import saving, searching, writers
 from rlverdict.api.seeding import default_seed
 from rlverdict.api.session import open_engine, raise_failures
 from rlverdict.common.errors import SettingError, UserError, did_you_mean
@@ -21,9 +21,10 @@ from rlverdict.experiment.fitted import FittedAgents, sound_manifest
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.running.building import agent_class_of, constructor_parameters
 from rlverdict.experiment.running.job import Job
-from rlverdict.experiment.runs import Cell, Run
+from rlverdict.experiment.runs import Cell, Identity, Run
 from rlverdict.experiment.spec.environment import Component, EnvSpec, short_name
 from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.store.detaching import detached
 from rlverdict.experiment.store.run_tables import read_statistics
 from rlverdict.experiment.tabulate import Finished
 from rlverdict.experiment.user_code import search_beside
@@ -39,6 +40,8 @@ class State:
     names_files_from: Path
     identifier: str
     spent: int = 0
+    spent_on: str | None = None
+    """The settings that `spent` belongs to, where they are known."""
     run_folders: list[Path] = field(default_factory=list)
     study: Path | None = None
     last_tuning: dict[str, Any] | None = None
@@ -169,10 +172,8 @@ class AgentStats:
         """Search `search`, or the class's `sample_parameters`, and merge the winner into
         `init_kwargs`. Returns its trial and the table of all trials; `fit` then trains it on fresh
         seeds. `n_sim` counts episodes in all, not for each seed. Trials never have writers."""
-        from rlverdict.tuning.tuner import objectives_of, tune
-
         if continue_previous:
-            request = self._continued(n_trials, timeout)
+            request = searching.continued(self._state.last_tuning, self.study, n_trials, timeout)
         else:
             tuning = {
                 "n_trials": n_trials,
@@ -188,16 +189,17 @@ class AgentStats:
                 "eval_env": self.eval_env,
             }
             request = {"tuning": tuning, "search": search, "init_kwargs": dict(self.init_kwargs)}
+        self._notice_edited_files()
         experiment = self._experiment(**request)
-        objectives = objectives_of(experiment, [self._cell(experiment)])
-        with open_engine(self._options(n_jobs), self.agent_name, "tune") as engine:
-            [tuned] = tune(experiment, objectives, engine, may_end_early=True).values()
-        self.init_kwargs, self._agents = tuned.init_kwargs, None
+        tuned, path = searching.search(experiment, self._cell(experiment), self._options(n_jobs))
+        earlier = self.best_hyperparams if continue_previous else None
+        self.init_kwargs = searching.with_winner(self.init_kwargs, earlier, tuned)
+        self._agents = None
         self._state = replace(
             self._state,
             spent=0,
             run_folders=[],
-            study=engine.store.root / tuned.facts.study,
+            study=path,
             last_tuning={**request, "n_done": len(tuned.facts.trials)},
             best_hyperparams=tuned.values,
         )
@@ -211,22 +213,7 @@ class AgentStats:
     @property
     def study(self) -> Any:
         """The latest search as an `optuna.Study`; None before any."""
-        if self._state.study is None or self._state.last_tuning is None:
-            return None
-        from rlverdict.tuning.journal import read_study
-
-        return read_study(self._state.study, self._state.last_tuning["n_done"])
-
-    def _continued(self, n_trials: int, timeout: float | None) -> dict[str, Any]:
-        if self._state.last_tuning is None:
-            raise UserError("continue_previous needs an earlier optimize_hyperparams call.")
-        request = dict(self._state.last_tuning)
-        spent = sum(trial.user_attrs.get("seconds", 0) for trial in self.study.trials)
-        more = {
-            "n_trials": request.pop("n_done") + n_trials,
-            "timeout": timeout and spent + timeout,
-        }
-        return request | {"tuning": request["tuning"] | more}
+        return searching.study_of(self._state.study, self._state.last_tuning)
 
     # Files
 
@@ -272,21 +259,21 @@ class AgentStats:
             "fit_kwargs": self.fit_kwargs,
             "policy_kwargs": self.policy_kwargs,
         }
-        return Experiment.parse(
-            {
-                "name": self.agent_name,
-                "seed": self.seed,
-                "n_fit": self.n_fit,
-                "budget": self.budget,
-                "eval_every": 0,
-                "eval_horizon": self.eval_horizon,
-                "train_env": self.train_env,
-                "eval_env": self.eval_env,
-                "agents": {self.agent_name: agent | agent_keys},
-                "tuning": tuning,
-                **self._state.more_keys,
-            }
-        )
+        settings = {
+            "name": self.agent_name,
+            "seed": self.seed,
+            "n_fit": self.n_fit,
+            "budget": self.budget,
+            "eval_every": 0,
+            "eval_horizon": self.eval_horizon,
+            "train_env": self.train_env,
+            "eval_env": self.eval_env,
+            "agents": {self.agent_name: agent | agent_keys},
+            "tuning": tuning,
+            **self._state.more_keys,
+        }
+        search_beside(self._state.code_folders)
+        return Experiment.parse(detached(settings))
 
     def _options(self, n_jobs: int | None = None) -> RunOptions:
         if self.joblib_backend not in _LAUNCHERS:
@@ -299,7 +286,6 @@ class AgentStats:
 
     def _cell(self, experiment: Experiment | None = None) -> Cell:
         """Without a budget it has the class's own default, as an agent used alone does."""
-        search_beside(self._state.code_folders)
         [cell] = cells_of(experiment or self._experiment())
         cell = replace(cell, folders=self._state.code_folders)
         if cell.budget is not None:
@@ -310,25 +296,42 @@ class AgentStats:
         return replace(cell, budget=Budget(episodes=default) if is_count else cls.default_budget)
 
     def _runs_until(self, fraction: float) -> list[Run]:
-        cell = self._cell()
-        assert cell.budget is not None
-        until = self._state.spent + cell.budget.share(fraction)
         # Fitting evaluates nothing, so it must not be refused for want of an evaluation horizon.
-        cell = replace(cell, evaluation=cell.evaluation.model_copy(update={"horizon": 1}))
-        cells = {
-            idx: replace(cell, collectors=(*cell.collectors, writer))
-            for idx, writer in self._writers.items()
-        }
-        return [cells.get(idx, cell).run(idx, until=until) for idx in range(self.n_fit)]
+        cells = self._cell_of_each_run(horizon=1)
+        assert cells[0].budget is not None
+        until = self._spent_on(cells[0]) + cells[0].budget.share(fraction)
+        for idx, writer in self._writers.items():
+            cells[idx] = replace(cells[idx], collectors=(*cells[idx].collectors, writer))
+        return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
 
     def _runs_to_score(self, eval_env: Any, **evaluation: Any) -> list[Run]:
         """The runs as far as they are fitted, or to the end if they are not."""
-        cell = self._cell()
         changes = {key: value for key, value in evaluation.items() if value is not None}
         if eval_env is not None:
             changes["env"] = EnvSpec.parse(eval_env)
-        cell = replace(cell, evaluation=cell.evaluation.model_copy(update=changes))
-        return [cell.run(idx, until=self._state.spent or None) for idx in range(self.n_fit)]
+        cells = self._cell_of_each_run(**changes)
+        until = self._spent_on(cells[0]) or None
+        return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
+
+    def _cell_of_each_run(self, **evaluation: Any) -> list[Cell]:
+        def new_cell() -> Cell:
+            cell = self._cell()
+            return replace(cell, evaluation=cell.evaluation.model_copy(update=detached(evaluation)))
+
+        self._notice_edited_files()
+        if self._options().launcher == "sequential":  # as apart as they would be in workers
+            return [new_cell() for _ in range(self.n_fit)]
+        return [new_cell()] * self.n_fit
+
+    def _notice_edited_files(self) -> None:
+        """Identifying a class unloads its module if the file has changed. From then on the class
+        in memory is known by its own code, and not by a file that it no longer matches."""
+        cell = self._cell()
+        Identity.of(cell.recipe, cell.evaluation)
+
+    def _spent_on(self, cell: Cell) -> int:
+        """What was spent under other settings does not count."""
+        return self._state.spent if self._state.spent_on in (None, _settings_key(cell)) else 0
 
     def _fit(self, runs: Sequence[Run]) -> None:
         with open_engine(self._options(), self.agent_name, "fit") as engine:
@@ -341,4 +344,9 @@ class AgentStats:
         if folders != self._state.run_folders:
             self._state.run_folders, self._agents = folders, None
         if len(folders) == len(finished):  # otherwise the same call must ask for the same runs
-            self._state.spent = finished[0][0].until
+            run = finished[0][0]
+            self._state.spent, self._state.spent_on = run.until, _settings_key(run.cell)
+
+
+def _settings_key(cell: Cell) -> str:
+    return f"{cell.run(0).lineage} {cell.budget}"

@@ -11,6 +11,7 @@ import pandas as pd
 from rlverdict import report
 from rlverdict.api.agent_stats import AgentStats
 from rlverdict.api.multiple_stats import MultipleStats, finish_together
+from rlverdict.api.session import describe_failures
 from rlverdict.common.errors import UserError
 from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts, Facts
 from rlverdict.experiment.fitted import sound_manifest
@@ -62,6 +63,11 @@ def compare_policies(
     evaluation = {"horizon": eval_horizon, "n_sim": n_sim, "pass_stage": not stationary_policy}
     runs = {s: s._runs_to_score(eval_env, exact=False, **evaluation) for s in named.values()}
     finished = finish_together(runs, evaluate=True)
+    for own in finished.values():
+        if account := describe_failures(own):
+            if all(outcome.failure for outcomes in finished.values() for _, outcome in outcomes):
+                raise RuntimeError(account)
+            warnings.warn(account, stacklevel=2)
     env = (
         _env_name(named)
         if eval_env is None

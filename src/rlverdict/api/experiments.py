@@ -16,7 +16,7 @@ from rlverdict.common.names import folder_name, from_spreadsheet_text
 from rlverdict.experiment.cells import cells_of
 from rlverdict.experiment.facts import Facts
 from rlverdict.experiment.fitted import sound_manifest
-from rlverdict.experiment.result_folder import ResultFolder
+from rlverdict.experiment.result_folder import RESULT, ResultFolder
 from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.spec.loading import load_experiment
 from rlverdict.experiment.spec.models import Experiment
@@ -129,10 +129,13 @@ def _load(base: Path, named: Path) -> tuple[Path, list[_Loaded]]:
     name = named.stem if named.suffix in (".yml", ".yaml") else str(named)
     saved, result = base / folder_name(name), ResultFolder.of(base, name)
     agents = sorted(folder for folder in saved.glob("*") if _numbered(folder))
-    if agents:
-        return saved, [_saved_agent(folder / str(max(_numbered(folder)))) for folder in agents]
-    if facts := result.facts():
+    latest = [folder / str(max(_numbered(folder))) for folder in agents]
+    written = [file.stat().st_mtime for folder in latest for file in folder.iterdir()]
+    facts = result.facts()
+    if facts and (result.path / RESULT).stat().st_mtime >= max(written, default=0):
         return result.path, list(_pipeline_agents(base, result.path, facts))
+    if latest:
+        return saved, list(map(_saved_agent, latest))
     known = [path.name for path in (*base.glob("[!0-9.]*/"), *result.path.parent.glob("[!.]*/"))]
     raise UserError(f"{base} holds no result of '{name}'. {did_you_mean(name, known)}".strip())
 
@@ -160,6 +163,8 @@ def _pipeline_agents(base: Path, folder: Path, facts: Facts) -> Iterator[_Loaded
             for name, frame in tables.items()
         }
         own = stats.get((agent, env))
+        if own:  # failed runs count too
+            own.n_fit = len(frames["scores"])
         frames |= saving.statistics_tables(own.fit_statistics) if own else {}
         yield _Loaded(_label(agent, env, len(facts.envs)), own, frames, folder)
 
@@ -185,7 +190,7 @@ def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]
             key = manifest.agent, manifest.env
             if key not in stats:
                 stats[key] = _stats_of(experiment, cells[key], 1, base)
-            stats[key].n_fit, stats[key]._state.spent = manifest.run + 1, manifest.until
+            stats[key]._state.spent = manifest.until
             stats[key]._state.run_folders.append(folder)
     return stats
 

@@ -17,6 +17,7 @@ from rlverdict.common.errors import UserError
 from rlverdict.common.files import write_whole
 from rlverdict.common.names import folder_name
 from rlverdict.experiment.facts import FORMAT_VERSION
+from rlverdict.experiment.store.detaching import load_detached
 from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.experiment.store.records import refuse_newer_format
 from rlverdict.experiment.store.run_store import RunStore
@@ -57,7 +58,7 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments and the state."""
     path = _with_suffix(path).resolve()
     try:
-        content = pickle.loads(path.read_bytes())
+        content = load_detached(path.read_bytes())
     except FileNotFoundError:
         raise UserError(f"there is no file {path}. Use the path that save() returns.") from None
     except (pickle.UnpicklingError, EOFError):

@@ -30,11 +30,17 @@ def open_engine(options: RunOptions, name: str, stage: str) -> Iterator[Engine]:
 
 
 def raise_failures(finished: Finished) -> None:
+    if account := describe_failures(finished):
+        raise RuntimeError(account)
+
+
+def describe_failures(finished: Finished) -> str | None:
     failed = [(run, outcome.failure) for run, outcome in finished if outcome.failure]
-    if failed:
-        run, failure = failed[0]
-        raise RuntimeError(
-            f"{len(failed)} of {len(finished)} runs failed; the others are kept, and the same call "
-            f"retries these. {run} (seed {failure.seed}) {failure.status} at step "
-            f"{failure.step:,}: {failure.message}\n\n{failure.traceback}"
-        )
+    if not failed:
+        return None
+    run, failure = failed[0]
+    return (
+        f"{len(failed)} of {len(finished)} runs failed; the others are kept, and the same call "
+        f"retries these. {run} (seed {failure.seed}) {failure.status} at step "
+        f"{failure.step:,}: {failure.message}\n\n{failure.traceback}"
+    )

@@ -19,6 +19,7 @@ from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Recipe
 from rlverdict.experiment.spec.environment import EnvSpec
 from rlverdict.experiment.spec.models import AgentSpec
+from rlverdict.experiment.store.detaching import detached
 from rlverdict.experiment.store.policies import freeze, thaw
 from rlverdict.testing import probe
 
@@ -53,6 +54,7 @@ def check_agent(
 
     `env` is by default the first of a grid, a ball and a pendulum that the agent accepts.
     """
+    agent_class, env, init_kwargs = detached((agent_class, env, init_kwargs))
     agent_class = AgentSpec.parse({"agent_class": agent_class}).agent_class
     subject = _Subject(agent_class, dict(init_kwargs or {}), Budget(steps=steps))
     recipe = subject.first_accepted(_DEFAULT_ENVS if env is None else [env])

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import PurePath
@@ -54,7 +55,10 @@ class Fingerprint:
             return ["cycle", self._open.index(id(value))]
         self._open.append(id(value))
         try:
-            return self._of_compound(value)
+            if _is_from_script(value) and hasattr(value, "py_func"):  # numba's pickle is random
+                return self.of([value.py_func, value.targetoptions])
+            reduced, details = self._of_compound(value), _script_details(value)
+            return reduced if details is None else [reduced, self.of(details)]
         finally:
             self._open.pop()
 
@@ -83,11 +87,7 @@ class Fingerprint:
     def _of_code(self, value: Any) -> Any:
         """Classes and functions from a notebook or a script have no module file to hash."""
         if isinstance(value, type):
-            members = {
-                name: member
-                for name, member in vars(value).items()
-                if not name.startswith(("__", "_abc_")) or isinstance(member, types.FunctionType)
-            }
+            members = _members(value)
             if issubclass(value, BaseModel):
                 members = {name: repr(field) for name, field in value.model_fields.items()}
             return [value.__name__, self.of(value.__bases__), self.of(members)]
@@ -122,6 +122,38 @@ class Fingerprint:
         if isinstance(reduced, str):
             return reduced
         return self.of([*reduced[:3], *(list(items or ()) for items in reduced[3:5])])
+
+
+def _is_from_script(value: Any) -> bool:
+    return getattr(value, "__module__", None) == "__main__"
+
+
+def _script_details(value: Any) -> Any:
+    """What else can be edited in a notebook or a script, where no file's digest would show it."""
+    if isinstance(value, defaultdict) and _is_from_script(value.default_factory):
+        return value.default_factory
+    if isinstance(value, property) and _is_from_script(value.fset):
+        return value.fset
+    if not _is_from_script(value):
+        return None
+    if isinstance(value, types.FunctionType):
+        code = value.__code__
+        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return [arguments, code.co_exceptiontable, vars(value)]
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        defaults = {name: (f.default, f.default_factory) for name, f in value.model_fields.items()}
+        return [_members(value), defaults]
+    if isinstance(value, BaseModel | Mapping | list | tuple):
+        return type(value)
+    return getattr(value, "__wrapped__", None)  # as behind functools.cache
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {
+        name: member
+        for name, member in vars(cls).items()
+        if not name.startswith(("__", "_abc_")) or isinstance(member, types.FunctionType)
+    }
 
 
 def _is_empty(value: Any) -> bool:
