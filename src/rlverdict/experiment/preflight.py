@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 
 from rlverdict.agents.base import Agent, UnsupportedEnvironment
+from rlverdict.common.arguments import parameters_of
 from rlverdict.common.dotted import describe_exception
 from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.envs.making import time_limit
@@ -65,7 +66,16 @@ def blaming(key: tuple[str, ...], activity: str) -> Iterator[None]:
 
 def _made(spec: EnvSpec, key: tuple[str, ...] | None) -> closing[gym.Env]:
     with blaming(key or (), f"making {spec.label}"):
-        return closing(spec.make())
+        env = spec.make()
+        parameters, takes_any = parameters_of(env.unwrapped.reset)
+        if "seed" not in parameters and not takes_any:
+            env.close()
+            raise UserError(
+                f"{spec.label} follows the old Gym interface. It needs reset(self, *, seed=None, "
+                "options=None), returning (observation, info), and a step that returns "
+                "(observation, reward, terminated, truncated, info)."
+            )
+        return closing(env)
 
 
 def _check_methods(agent: Agent) -> None:

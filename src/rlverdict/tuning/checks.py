@@ -34,7 +34,8 @@ def objectives_of(experiment: Experiment, cells: Sequence[Cell]) -> dict[str, Ob
                 _check_scores_are_comparable(objective, values)
                 objectives[name] = objective
         if not objectives:
-            problem = "no agent has anything to tune. Give one a `search`, or remove this block."
+            cure = "Give one a `search`, or its class a `sample_parameters`."
+            problem = f"no agent has anything to tune. {cure}"
             raise SettingError(("tuning",), problem)
         _check_sampler(spec, list(objectives.values()))
         make_pruner(spec, last_step=1)

@@ -81,17 +81,22 @@ class EnvSpec(FrozenModel):
     def _ours_for_rlberry(cls, constructor: Any) -> Any:
         return our_name(constructor)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """With the id's registration, which a worker lacks if a script made it."""
+        return super().__getstate__() | {"registration": gym.registry.get(self.id or "")}
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        if registration := state.get("registration"):
+            gym.registry.setdefault(registration.id, registration)
+        super().__setstate__(state)
+
     @property
     def label(self) -> str:
         if self.constructor in (gym_make, "rlverdict.envs.gym_make") and "id" in self.params:
             return self.name or str(self.params["id"])
         env_id = self.id or self.params.get("env_id")  # as Stable-Baselines3's constructors say
-        return (
-            self.name
-            or (env_id if isinstance(env_id, str) else short_name(self.constructor)).rpartition(
-                ":"
-            )[2]
-        )
+        own = env_id if isinstance(env_id, str) else short_name(self.constructor)
+        return self.name or own.rpartition(":")[2]
 
     def describe(self) -> str:
         if self.constructor is copy.deepcopy:
