@@ -288,3 +288,26 @@ def test_classes_of_a_script_reach_workers_and_an_edit_retrains(tmp_path):
         done = subprocess.run([sys.executable, script, str(action)], capture_output=True, text=True)
         assert (done.stdout, done.stderr) == (f"{action}.0\n", "")
         assert len(list(tmp_path.glob("data/**/manifest.json"))) == stored_runs
+
+
+def test_multiple_stats_in_one_folder_are_all_saved():
+    several = MultipleStats(q_learning(agent_name=name, output_dir="shared") for name in "ab")
+    several.run(n_threads=1, save=True)
+    saved = [AgentStats.load(path).agent_name for path in Path("shared").glob("*.pickle")]
+    assert sorted(saved) == ["a", "b"]
+
+
+def test_a_module_imported_inside_a_method_is_part_of_the_key(tmp_path, monkeypatch):
+    class Paid(Chain):
+        def step(self, action):
+            from wages import WAGE
+
+            return 0, WAGE, True, False, {}
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for wage in (1.0, 5.0):
+        (tmp_path / "wages.py").write_text(f"WAGE = {wage}")
+        stats = AgentStats("random", Paid(), budget={"steps": 1}, n_fit=1, n_jobs=1, seed=1)
+        stats.fit()
+        assert rewards(stats).tolist() == [[wage]]

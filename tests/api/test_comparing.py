@@ -88,3 +88,10 @@ def test_regret_needs_a_known_optimum():
     stats = AgentStats(RandomAgent, "CartPole-v1", budget={"episodes": 3}, n_fit=1, n_jobs=1)
     with pytest.raises(UserError, match="max_value"):
         plot_episode_rewards(stats, plot_regret=True)
+
+
+def test_agents_scored_on_different_environments_draw_a_warning():
+    options = {"budget": {"steps": 3}, "n_fit": 1, "n_jobs": 1}
+    both = [AgentStats("random", env, **options) for env in ("CartPole-v1", "FrozenLake-v1")]
+    with pytest.warns(UserWarning, match="CartPole-v1 and FrozenLake-v1"):
+        compare_policies(both, plot=False)

@@ -68,11 +68,10 @@ def compare_policies(
             if all(outcome.failure for outcomes in finished.values() for _, outcome in outcomes):
                 raise RuntimeError(account)
             warnings.warn(account, stacklevel=2)
-    env = (
-        _env_name(named)
-        if eval_env is None
-        else next(iter(runs.values()))[0].cell.evaluation.env.label
-    )
+    scored_on = list(dict.fromkeys(own[0].cell.evaluation.env.label for own in runs.values()))
+    env = " and ".join(scored_on)
+    if len(scored_on) > 1:
+        warnings.warn(f"The agents were scored on {env}. For one, pass eval_env.", stacklevel=2)
     scores = pd.concat(
         scores_of(finished[s]).assign(agent=name, env=env) for name, s in named.items()
     )

@@ -24,7 +24,7 @@ class MultipleStats:
         def conclude(stats: AgentStats) -> None:
             stats._writers.clear()
             if save:
-                stats.save()
+                self._save(stats)
 
         runs = {stats: stats._runs_until(1.0) for stats in self.allstats}
         finished = finish_together(runs, evaluate=False, n_jobs=n_threads, after_each=conclude)
@@ -32,7 +32,11 @@ class MultipleStats:
 
     def save(self) -> None:
         for stats in self.allstats:
-            stats.save()
+            self._save(stats)
+
+    def _save(self, stats: AgentStats) -> None:
+        is_shared = sum(other.output_dir == stats.output_dir for other in self.allstats) > 1
+        stats.save(stats.output_dir / stats.identifier if is_shared else None)
 
     def __repr__(self) -> str:
         return f"MultipleStats({self.allstats!r})"

@@ -1,5 +1,6 @@
 """From a recipe to an agent."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Mapping
@@ -42,7 +43,7 @@ def build_agent(
     """A new agent. The caller closes it, or closes `env` if it lends one."""
     cls = agent_class_of(recipe)
     parameters, other_names = constructor_parameters(cls)
-    given = dict(recipe.init_kwargs)
+    given = copy.deepcopy(recipe.init_kwargs)  # or runs in one process could share a list
     if "n_episodes" in parameters and budget is not None and budget.episodes:
         given["n_episodes"] = budget.episodes
     with under_key("init_kwargs"):

@@ -59,8 +59,7 @@ class EnvSpec(FrozenModel):
         if isinstance(value, str):
             value = {"id": value}
         elif isinstance(value, gym.Env):
-            name = value.spec.id if value.spec else type(value.unwrapped).__name__
-            value = {"constructor": copy.deepcopy, "params": {"x": value}, "name": name}
+            value = {"constructor": copy.deepcopy, "params": {"x": value}}
         elif isinstance(value, tuple) and len(value) == 2:
             value = {"constructor": value[0], "params": value[1]}
         elif callable(value):
@@ -94,6 +93,10 @@ class EnvSpec(FrozenModel):
     def label(self) -> str:
         if self.constructor in (gym_make, "rlverdict.envs.gym_make") and "id" in self.params:
             return self.name or str(self.params["id"])
+        if self.constructor is copy.deepcopy:
+            instance = self.params["x"]
+            own = instance.spec.id if instance.spec else type(instance.unwrapped).__name__
+            return self.name or own
         env_id = self.id or self.params.get("env_id")  # as Stable-Baselines3's constructors say
         own = env_id if isinstance(env_id, str) else short_name(self.constructor)
         return self.name or own.rpartition(":")[2]

@@ -7,7 +7,7 @@ import re
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -97,6 +97,7 @@ class Fingerprint:
             used = {name: value.__globals__[name] for name in names}
             return self.of([value.__code__, value.__defaults__, value.__kwdefaults__, cells, used])
         if isinstance(value, types.CodeType):
+            self.dotted_names.update(_imported_names(value))
             return self.of([value.co_code, value.co_names, value.co_consts])
         if isinstance(value, classmethod | staticmethod):
             return self.of(value.__func__)
@@ -158,6 +159,16 @@ def _members(cls: type) -> dict[str, Any]:
 
 def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, dict | tuple) and not value)
+
+
+def _imported_names(code: types.CodeType) -> Iterator[str]:
+    module = ""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME":
+            module = step.argval
+            yield f"{module}.__name__"
+        elif step.opname == "IMPORT_FROM":
+            yield f"{module}.{step.argval}"
 
 
 def _global_names(code: types.CodeType) -> set[str]:
