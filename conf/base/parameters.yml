@@ -5,6 +5,6 @@ experiment: cartpole
 
 # These never change a score.
 output_dir: data
-launcher: joblib # or sequential
+launcher: joblib # or sequential, or dask
 n_jobs: -1 # every core
 tracking: true # MLflow
