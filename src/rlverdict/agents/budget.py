@@ -24,7 +24,9 @@ class Budget(FrozenModel):
     """A number of environment steps or of episodes."""
 
     steps: int | None = Field(None, ge=1)
+    """Environment steps, over all copies of the environment."""
     episodes: int | None = Field(None, ge=1)
+    """Episodes, instead of steps."""
 
     @model_validator(mode="wrap")
     @classmethod

@@ -29,15 +29,18 @@ class BonusSettings(AgentSettings):
     use_bonus: bool = False
     """Add an exploration bonus to the rewards that are learnt from."""
     uncertainty_estimator_kwargs: dict[str, Any] = Field({})
-    """The keys of `BonusRecipe`."""
+    """Which bonus, and how large."""
 
 
 class BonusRecipe(FrozenModel):
     uncertainty_estimator_fn: Callable[..., Any] | str = "discrete_counter"
-    """Makes the estimator from (observation_space, action_space, **its kwargs)."""
+    """A built-in estimator's name, or what makes one from (observation_space, action_space)."""
     uncertainty_estimator_kwargs: dict[str, Any] = Field({})
+    """The estimator's settings."""
     bonus_scale_factor: float = Field(1.0, ge=0)
+    """Multiplies the estimator's measure."""
     bonus_max: float = Field(math.inf, ge=0, allow_inf_nan=True)
+    """The largest bonus of a step."""
 
 
 class Estimator(Protocol):

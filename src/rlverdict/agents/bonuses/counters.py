@@ -18,6 +18,7 @@ class CounterSettings(FrozenModel):
     n_bins_actions: int = Field(10, ge=1)
     """Bins in each dimension of a Box of actions."""
     rate_power: float = Field(0.5, ge=0)
+    """After n visits the measure is n^−rate_power."""
 
 
 class DiscreteCounterSettings(CounterSettings):

@@ -23,13 +23,17 @@ _CPU = torch.device("cpu")
 
 class RNDSettings(FrozenModel):
     learning_rate: float = Field(1e-3, gt=0)
+    """The predictor's step size."""
     update_period: int = Field(100, ge=1)
     """Steps between two gradient steps."""
     embedding_dim: int = Field(10, ge=1)
+    """Outputs of the target and the predictor."""
     rate_power: float = Field(0.5, ge=0)
+    """The measure is the squared error to this power."""
     batch_size: int = Field(10, ge=0)
     """Earlier states replayed with each new one."""
     memory_size: int = Field(10_000, ge=1)
+    """The most states kept for replay."""
     with_action: bool = False
     """Give each action an embedding of its own."""
 

@@ -31,6 +31,7 @@ class DeepSettings(BonusSettings):
     gamma: float = Field(0.99, ge=0, le=1)
     """Discount per step."""
     learning_rate: float = Field(gt=0)
+    """The optimiser's step size."""
     learning_rate_schedule: Schedule = "constant"
     """`linear` falls to 0 at the end of the budget."""
     normalize: bool = False

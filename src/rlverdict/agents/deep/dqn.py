@@ -44,8 +44,11 @@ class DQNSettings(OffPolicySettings):
     exploration_fraction: float = Field(0.1, ge=0)
     """The share of the budget over which ε goes from its initial to its final value."""
     exploration_initial_eps: float = Field(1.0, ge=0, le=1)
+    """ε, the chance of a random action, at the start."""
     exploration_final_eps: float = Field(0.05, ge=0, le=1)
+    """ε after `exploration_fraction` of the budget."""
     max_grad_norm: float | None = Field(10.0, gt=0)
+    """Limit on the gradient's norm; null for none."""
     double: bool = False
     """The trained network picks the next action, and the target network values it."""
     dueling: bool = False

@@ -30,7 +30,9 @@ class MLPShape(FrozenModel):
     other_spellings: ClassVar[Mapping[str, str]] = {"net_arch": "hidden_sizes"}
 
     hidden_sizes: tuple[PositiveInt, ...] = (64, 64)
+    """The width of each hidden layer."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
+    """Applied after each hidden layer."""
 
 
 def mlp(n_inputs: int, n_outputs: int, shape: MLPShape, output_gain: float | None) -> nn.Sequential:

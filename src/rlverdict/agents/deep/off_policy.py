@@ -30,6 +30,7 @@ class OffPolicySettings(DeepSettings):
     learning_starts: int = Field(100, ge=0)
     """Steps of uniformly random actions before the first update."""
     batch_size: int = Field(ge=1)
+    """Transitions in a minibatch."""
     train_freq: int = Field(ge=1)
     """Steps between two rounds of updates."""
     gradient_steps: int = Field(1, ge=-1)

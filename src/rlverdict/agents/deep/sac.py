@@ -40,6 +40,7 @@ class SACSettings(OffPolicySettings):
     target_entropy: float | Literal["auto"] = "auto"
     """What a learnt α aims at; `auto` is minus the number of action dimensions."""
     n_critics: int = Field(2, ge=1)
+    """Critics, of whose values the least is used."""
     policy_net_fn: Callable[..., Any] | str | None = None
     """Makes the actor from (n_inputs, n_outputs, **policy_net_kwargs)."""
     policy_net_kwargs: dict[str, Any] = Field({})
@@ -47,6 +48,7 @@ class SACSettings(OffPolicySettings):
     q_net_fn: Callable[..., Any] | str | None = None
     """Makes a critic from (n_inputs, 1, **q_net_kwargs); the action is its last inputs."""
     q_net_kwargs: dict[str, Any] = Field({})
+    """As `policy_net_kwargs`, for the critics."""
 
     @field_validator("ent_coef")
     @classmethod

@@ -23,6 +23,7 @@ class OnPolicySettings(DeepSettings):
     gae_lambda: float = Field(ge=0, le=1)
     """0 gives one-step advantages, and 1 gives the discounted return minus the value."""
     optimizer: Literal["adam", "rmsprop"]
+    """Either has ε = 1e-5."""
     entr_coef: float = Field(0.0, ge=0)
     """Weight of the entropy bonus."""
     vf_coef: float = Field(0.5, ge=0)
@@ -40,6 +41,7 @@ class OnPolicySettings(DeepSettings):
     value_net_fn: Callable[..., Any] | str | None = None
     """Makes the critic from (n_inputs, 1, **value_net_kwargs)."""
     value_net_kwargs: dict[str, Any] = Field({})
+    """As `policy_net_kwargs`, for the critic."""
     fused: bool = True
     """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
     compiled_env: bool = True

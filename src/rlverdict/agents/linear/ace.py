@@ -53,8 +53,11 @@ class ACESettings(AgentSettings):
     normalize: bool = False
     """Scale the interest in the follow-on trace by 1 − γ."""
     num_tiles_per_dim: PositiveInt | tuple[PositiveInt, ...] = 4
+    """Tiles along each dimension of a tiling: one number, or one for each."""
     num_tilings: PositiveInt = 8
+    """Tilings, each shifted against the others."""
     bias_unit: bool = True
+    """Add a feature that is always 1."""
     observation_bounds: tuple[tuple[float, float], ...] | None = None
     """The range to tile in each dimension; by default the observation space's."""
     actor_groups: tuple[Annotated[int, Field(ge=0)], ...] | None = None
