@@ -75,6 +75,30 @@ def test_what_pyyaml_writes_is_read_back(document, flow):
     assert parse_yaml(yaml.safe_dump(document, default_flow_style=flow), None) == document
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("agents: [random]\nn_seeds: 5", "line 5: n_seeds: unknown key. The number of seeds is n_"),
+        ("agents: [random]\nsteps: 5", "line 5: steps: unknown key. Write budget: {steps:"),
+        ("agents: [random]\nenv: x", "line 5: env: unknown key. Did you mean 'train_env'?"),
+        ("agents: {ppo: {params: {gamma: 1}}}", "params: unknown key. Did you mean 'init_kwargs'?"),
+        ("agents: {ppo: {init_kwargs: {gamma:1}}}", "a colon and a space, as in {gamma: 1}"),
+        ("agents: {ppo: {init_kwargs: {gamma = 1}}}", "a colon and a space, as in {gamma: 1}"),
+        ("agents: {a: mine.py}", "agents.a.agent_class: 'mine.py' names a file"),
+        ("agents: {a: 'code/mine.py:Mine'}", "write my_agent.MyAgent"),
+        ("agents: [random]\neval_env: {id: CartPole-v1, size: 3}", "goes in params: {size: …}"),
+    ],
+)
+def test_a_usual_slip_gets_its_own_cure(tmp_path, text, message):
+    assert message in refusal(tmp_path, TASK + text)
+
+
+def test_a_dotted_name_in_place_of_an_id_is_a_constructor(tmp_path):
+    text = "train_env: rlverdict.envs.Chain\nagents: [random]"
+    experiment = load(tmp_path, text, params={"train_env": {"params": {"L": 7}}})
+    assert experiment.tasks["Chain"].make().observation_space.n == 7
+
+
 def test_names_are_text(tmp_path):
     text = (
         "description: 1e5\nstatistics: {baseline: no}\nagents: {no: random, 1: random, random: ~}"

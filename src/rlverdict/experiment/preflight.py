@@ -2,19 +2,20 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import gymnasium as gym
 
 from rlverdict.agents.base import Agent, UnsupportedEnvironment
-from rlverdict.common.arguments import parameters_of
 from rlverdict.common.dotted import describe_exception
 from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.envs.making import time_limit
 from rlverdict.envs.tables import read_table
+from rlverdict.experiment import interfaces
 from rlverdict.experiment.running import building, rollouts
+from rlverdict.experiment.running.actors import actor_cautions
 from rlverdict.experiment.running.observers import build_callbacks, build_collectors
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Cell
@@ -31,8 +32,12 @@ def preflight(cell: Cell) -> list[str]:
             building.agent_class_of(cell.recipe)
         seed = cell.run(0, purpose="check").seed
         stack.enter_context(borrowed_globals(seed))
-        train_env = stack.enter_context(_made(cell.recipe.env, cell.env_keys.get("train")))
-        eval_env = stack.enter_context(_made(cell.evaluation.env, cell.env_keys.get("eval")))
+        envs = {}
+        for use, spec in (("train", cell.recipe.env), ("eval", cell.evaluation.env)):
+            with borrowed_globals(seed):
+                envs[use] = stack.enter_context(_made(spec, cell.env_keys.get(use, ())))
+        train_env, eval_env = envs["train"], envs["eval"]
+        cautions = _check_environments(cell, envs, seed)
         with blaming(where, f"building it for {cell.env}"):
             try:
                 agent = building.build_agent(cell.recipe, seed, cell.budget, train_env)
@@ -40,12 +45,13 @@ def preflight(cell: Cell) -> list[str]:
                 raise UserError(f"cannot run on {cell.env}. {error}") from None
             for extra in agent.envs[1:]:
                 stack.callback(extra.close)
-            _check_methods(agent)
+            cautions += interfaces.check_agent_methods(agent)
             building.fit_arguments(agent, cell.recipe)
             rollouts.policy_arguments(agent, cell.evaluation.policy_kwargs)
         if cell.budget is None and building.can_pause(type(agent)):
             raise SettingError(("budget",), f"'{cell.agent}' needs one: budget: {{steps: 50_000}}.")
-        cautions = _check_episodes_end(cell, agent, train_env)
+        cautions += _check_episodes_end(cell, agent, train_env)
+        cautions += actor_cautions(cell, agent)
         _check_evaluation(cell, agent, eval_env)
         _check_observers(cell, agent)
         with blaming(where, "cautions()"):
@@ -64,28 +70,18 @@ def blaming(key: tuple[str, ...], activity: str) -> Iterator[None]:
             raise UserError(f"{activity} raised {describe_exception(error)}") from None
 
 
-def _made(spec: EnvSpec, key: tuple[str, ...] | None) -> closing[gym.Env]:
-    with blaming(key or (), f"making {spec.label}"):
-        env = spec.make()
-        parameters, takes_any = parameters_of(env.unwrapped.reset)
-        if "seed" not in parameters and not takes_any:
-            env.close()
-            raise UserError(
-                f"{spec.label} follows the old Gym interface. It needs reset(self, *, seed=None, "
-                "options=None), returning (observation, info), and a step that returns "
-                "(observation, reward, terminated, truncated, info)."
-            )
-        return closing(env)
+def _made(spec: EnvSpec, key: tuple[str, ...]) -> closing[gym.Env]:
+    with blaming(key, f"making {spec.label}"):
+        return closing(spec.make())
 
 
-def _check_methods(agent: Agent) -> None:
-    cls = type(agent)
-    trains = not building.can_pause(cls) or any(
-        building.overrides(cls, method) for method in ("act", "advance")
-    )
-    for is_there, method in ((trains, "act"), (building.overrides(cls, "policy"), "policy")):
-        if not is_there:
-            raise UserError(f"{cls.__name__} needs a method {method}(self, observation, h).")
+def _check_environments(cell: Cell, envs: Mapping[str, gym.Env], seed: int) -> list[str]:
+    traces = []
+    for use, env in envs.items():
+        with under_key(*cell.env_keys.get(use, ())), borrowed_globals(seed):
+            traces.append(interfaces.probe_environment(env, seed))
+    are_copies = "train" in cell.env_keys and cell.env_keys["train"] == cell.env_keys.get("eval")
+    return interfaces.environment_cautions(envs["train"], traces if are_copies else traces[:1])
 
 
 def _check_episodes_end(cell: Cell, agent: Agent, env: gym.Env) -> list[str]:

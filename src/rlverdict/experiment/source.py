@@ -25,7 +25,8 @@ class Source(FrozenModel):
     source: Path
     """A table, a log file, or a folder of either."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """The file's name for our agent, env, run, score, step, episode, length or status column."""
+    """The file's name for our agent, env, run, score, step, episode, length or status column:
+    `columns.OURS=THEIRS`."""
     normalised: bool = False
     """The scores are already comparable across environments."""
     references: Path | None = None
@@ -39,23 +40,24 @@ class Source(FrozenModel):
     envs: list[str] | None = Field(None, min_length=1)
     """Keep only these environments."""
     rename: dict[str, str] = Field(default_factory=dict)
-    """Our name for an agent or environment of the file."""
+    """Our name for an agent or environment of the file: `rename.THEIRS=OURS`."""
     wide: Literal["agent", "env", "run"] | None = None
     """What the headers of a wide table, or the outer keys of a JSON object, name."""
     sheet: str | None = None
-    """The worksheet's name, or its position from 1."""
+    """The worksheet's name, or its position from 1; needed if several hold numbers."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark, where the numbers themselves leave it open."""
     encoding: str | None = None
-    """The encoding of text that is neither Unicode nor Windows-1252."""
+    """The encoding of text that is neither Unicode nor Windows-1252, such as `gbk`."""
     files: str | None = None
     """In a folder, read only files whose path below it matches this pattern, such as `*.json`."""
     layout: str | None = None
     """What the path of a run below the folder spells, such as `env/agent_run`; `*` is anything."""
     tag: str | None = None
-    """The TensorBoard scalar, progress.csv column or `tag` value that holds returns."""
+    """What holds the returns: a TensorBoard scalar, progress.csv column, rlberry series or `tag`
+    value."""
     returns: Literal["training", "evaluation"] | None = None
-    """Whether logged returns are of training episodes or of evaluations."""
+    """Whether logged returns are of training episodes or of evaluations; they make the score."""
     last_episodes: int | None = Field(None, ge=1)
     """How many final training episodes make a score; by default a tenth, and at most 100."""
     keep_short_runs: bool = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ from rlverdict.common.model import FrozenModel
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.result_folder import ResultFolder
 from rlverdict.experiment.source import Source
+from rlverdict.experiment.spec.document import Section
 from rlverdict.experiment.spec.loading import YAML_SUFFIXES, load_experiment
 from rlverdict.experiment.spec.models import Experiment, Name
 from rlverdict.experiment.spec.offpolicy import OffPolicySpec
 from rlverdict.experiment.spec.overrides import override
-from rlverdict.experiment.spec.yaml_file import Section
 from rlverdict.stats.settings import StatisticsSettings
 
 
@@ -119,12 +120,10 @@ def _experiment_file(name: Any, folders: Sequence[Path]) -> Path:
     if isinstance(name, Mapping):
         raise SettingError(("experiment",), "its keys need no prefix: write n_fit=20.")
     written = typed_path("" if name is None else str(name))
-    spellings = [written, *(Path(f"{written}{suffix}") for suffix in YAML_SUFFIXES)]
-    here, shipped = [Path()], list(folders)
-    for folder in [*here, *shipped] if written.suffix in YAML_SUFFIXES else [*shipped, *here]:
-        for spelling in spellings:
-            if (folder / spelling).is_file():
-                return folder / spelling
+    spellings = [*(f"{written}{suffix}" for suffix in YAML_SUFFIXES), written]
+    for spelling, folder in product(spellings, [Path(), *folders]):
+        if (folder / spelling).is_file():
+            return folder / spelling
     is_path = bool(written.suffix) or len(written.parts) > 1
     files = [p for folder in ([written.parent] if is_path else folders) for p in folder.glob("*")]
     names = [str(p) if is_path else p.stem for p in files if p.suffix in YAML_SUFFIXES]

@@ -12,6 +12,7 @@ from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.common.model import FrozenModel
 from rlverdict.envs.making import gym_make, registered_spec
 from rlverdict.experiment.spec.rlberry_names import our_name
+from rlverdict.experiment.spec.slips import refuse_environment_slips
 
 _OPTIONS_OF_MAKE = ("max_episode_steps", "disable_env_checker", "render_mode")
 
@@ -28,6 +29,7 @@ class Component(FrozenModel):
     constructor: Any
     """A dotted name, or the short name of a built-in."""
     params: dict[str, Any] = {}
+    """Its arguments."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -44,10 +46,11 @@ class Component(FrozenModel):
 
 class EnvSpec(FrozenModel):
     id: str | None = None
-    """A Gymnasium id."""
+    """A Gymnasium id; `package:Id-v0` imports the package first."""
     constructor: Any = None
     """Instead of an id, the dotted name of a class or function that makes the environment."""
     params: dict[str, Any] = {}
+    """Arguments of the environment. With an id, also `max_episode_steps`."""
     wrappers: tuple[Component, ...] = ()
     """Applied in order, innermost first."""
     name: str | None = Field(None, min_length=1)
@@ -64,6 +67,9 @@ class EnvSpec(FrozenModel):
             value = {"constructor": value[0], "params": value[1]}
         elif callable(value):
             value = {"constructor": value}
+        refuse_environment_slips(value, TaskSpec.model_fields)
+        if isinstance(value, dict) and "constructor" not in value and _is_dotted(value.get("id")):
+            value = {**value, "id": None, "constructor": value["id"]}
         spec = validate(value)
         if (spec.id is None) == (spec.constructor is None):
             raise ValueError("give either `id` or `constructor`.")
@@ -142,6 +148,11 @@ class EnvSpec(FrozenModel):
         return env, n_envs
 
 
+def _is_dotted(name: Any) -> bool:
+    parts = name.split(".") if isinstance(name, str) and name not in gym.registry else []
+    return len(parts) > 1 and all(part.isidentifier() for part in parts)
+
+
 def _constructed(constructor: Any, arguments: dict[str, Any]) -> tuple[Any, int]:
     """The environment, and the number of copies that it stands for if it is vectorised."""
     copies = parameters_of(constructor)[0].get("n_envs")
@@ -178,7 +189,9 @@ class Normalisation(FrozenModel):
     """Scores become (score − low) / (high − low). Declare them; never take them from the runs."""
 
     low: float
+    """The score that becomes 0, such as that of a random policy."""
     high: float
+    """The score that becomes 1."""
 
     @model_validator(mode="after")
     def _is_increasing(self) -> Self:
@@ -193,8 +206,11 @@ class TaskSpec(EnvSpec):
     other_spellings = {"normalize": "normalise"}
 
     normalise: Normalisation | None = None
+    """With one on each environment, the tables gain rows for the whole, named `suite`."""
     eval_env: EnvSpec | None = None
+    """Where this environment's policies are scored."""
     eval_horizon: int | None = Field(None, ge=1)
+    """Replaces the experiment's `eval_horizon` here."""
 
     def environment(self) -> EnvSpec:
         return EnvSpec.model_construct(**{key: getattr(self, key) for key in EnvSpec.model_fields})

@@ -9,9 +9,10 @@ from rlverdict.common.errors import SettingError, UserError, did_you_mean
 from rlverdict.common.files import typed_path
 from rlverdict.experiment.spec import rlberry_files
 from rlverdict.experiment.spec.built_ins import built_in_name, own_spelling
-from rlverdict.experiment.spec.models import KWARG_GROUPS, Experiment, located
+from rlverdict.experiment.spec.document import KWARG_GROUPS, PARAMS, Origin, Section, located, plain
+from rlverdict.experiment.spec.models import Experiment
 from rlverdict.experiment.spec.overrides import override
-from rlverdict.experiment.spec.yaml_file import PARAMS, Origin, Section, plain, read_yaml
+from rlverdict.experiment.spec.yaml_file import read_yaml
 
 YAML_SUFFIXES = (".yml", ".yaml")
 MOST_PARENTS = 100

@@ -1,9 +1,9 @@
 """The experiment, as frozen models."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,20 +11,20 @@ from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_
 
 from rlverdict.agents.budget import Budget
 from rlverdict.agents.registry import BUILT_IN_AGENTS
-from rlverdict.common.errors import Key, SettingError, UserError, did_you_mean
+from rlverdict.common.errors import SettingError, did_you_mean
 from rlverdict.common.model import FrozenModel
 from rlverdict.common.numbers import unquote_numbers
 from rlverdict.experiment.source import Source
 from rlverdict.experiment.spec.built_ins import built_in_name
+from rlverdict.experiment.spec.document import Section, located
 from rlverdict.experiment.spec.environment import Component, EnvSpec, TaskSpec
 from rlverdict.experiment.spec.limits import refuse_excess
 from rlverdict.experiment.spec.offpolicy import OffPolicySpec
 from rlverdict.experiment.spec.rlberry_names import our_name
+from rlverdict.experiment.spec.slips import refuse_agent_slips, refuse_experiment_slips
 from rlverdict.experiment.spec.tuning import Dimension, TuningSpec
-from rlverdict.experiment.spec.yaml_file import Origin, Section
 from rlverdict.stats.settings import StatisticsSettings
 
-KWARG_GROUPS = ("init_kwargs", "fit_kwargs", "policy_kwargs")
 _LONGEST_NAME = 200
 
 
@@ -42,29 +42,35 @@ Name = Annotated[str, AfterValidator(_checked_name)]
 
 class AgentSpec(FrozenModel):
     agent_class: Any
-    """The short name of a built-in agent, or a dotted name."""
+    """The short name of a built-in agent, or a dotted name. An agent that is named after a
+    built-in needs none."""
     init_kwargs: dict[str, Any] = {}
+    """Its settings: the arguments of the constructor."""
     fit_kwargs: dict[str, Any] = {}
+    """Arguments of `advance` or `fit`."""
     policy_kwargs: dict[str, Any] = {}
+    """Arguments of `policy` in evaluation, such as `deterministic`."""
     budget: Budget | None = None
-    """This agent's own budget."""
+    """This agent's own budget, which the report then states. `n_episodes` or `total_timesteps` in
+    `init_kwargs` or `fit_kwargs` means the same."""
     train_env: EnvSpec | None = None
-    """This agent's own view of the task, such as a discretised one."""
+    """This agent's own view of the task, such as a discretised one; not in a suite."""
     eval_env: EnvSpec | None = None
+    """Where this agent is scored; by default its own `train_env`, if it has one."""
+    n_actors: int | None = Field(None, ge=0, le=1024)
+    """This agent's own number of actors."""
     search: dict[str, Dimension] = {}
-    """What to tune; by default the class's `sample_parameters`."""
+    """What to tune: a list of choices or a range for each setting. By default, the class's
+    `sample_parameters`."""
     tune: bool = True
     """False leaves this agent out of tuning."""
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    """Every combination of these values becomes an agent."""
+    """Every combination of these values becomes an agent; not together with `search`."""
 
     @model_validator(mode="wrap")
     @classmethod
-    def _hyperparameters_in_their_place(cls, values: Any, validate: Any) -> Self:
-        for key in values if isinstance(values, dict) else ():
-            if str(key).isidentifier() and not get_close_matches(key, cls.model_fields):
-                problem = f"unknown key. A hyperparameter goes in init_kwargs: {{{key}: …}}."
-                raise SettingError((key,), problem)
+    def _has_no_usual_slip(cls, values: Any, validate: Any) -> Self:
+        refuse_agent_slips(values, cls.model_fields)
         return validate(values)
 
     @field_validator("agent_class")
@@ -77,6 +83,9 @@ class AgentSpec(FrozenModel):
         name = our_name(name.strip())
         if short := built_in_name(name):
             return BUILT_IN_AGENTS[short]
+        if re.search(r"\.py\b|[/\\]", name):
+            cure = "For the class MyAgent in my_agent.py, write my_agent.MyAgent."
+            raise ValueError(f"'{name}' names a file. {cure}")
         if "." not in name.strip("."):
             hint = did_you_mean(name, BUILT_IN_AGENTS)
             raise ValueError(f"unknown agent '{name}'. {hint} Your own is named module.Class.")
@@ -91,19 +100,25 @@ class AgentSpec(FrozenModel):
 
 class CheckpointSpec(FrozenModel):
     every_seconds: float | None = Field(60, gt=0)
+    """Seconds of training between two checkpoints."""
     every_steps: int | None = Field(None, ge=1)
+    """Steps between two checkpoints."""
     keep: int = Field(2, ge=1)
     """How many checkpoints each run keeps."""
 
 
 class Experiment(FrozenModel):
     name: Name
-    """The result's folder; by default the file's stem."""
+    """The result's folder under `08_reporting/`; by default the file's stem."""
     description: str = ""
+    """Shown in the report."""
     seed: int = Field(0, ge=0)
+    """With the agent's name, the environment's name and the run's index, it fixes every random
+    stream. Renaming an agent gives it new seeds."""
     n_fit: int | Literal["auto"] = 10
     """Runs for each agent and environment; `auto` adds batches until every pair is decided."""
     budget: Budget | None = None
+    """The training of each run. Planners need none."""
     n_sim: int = Field(20, ge=1)
     """Evaluation episodes for each run's final policy."""
     n_sim_curve: int = Field(5, ge=1)
@@ -114,34 +129,57 @@ class Experiment(FrozenModel):
     """Steps or episodes, as the budget counts, between stored policies. By default the power of
     two that gives 8 to 16 of them; 0 for none."""
     eval_horizon: int | None = Field(None, ge=1)
-    """By default the agent's horizon, else the environment's time limit."""
+    """The longest evaluation episode. By default the agent's horizon, else the environment's time
+    limit; required if neither exists."""
     horizon: int | None = Field(None, ge=1)
-    """The `horizon` of every agent that has none of its own."""
+    """The `horizon` of every agent that has none of its own: the step at which training episodes
+    are cut."""
     train_env: TaskSpec | None = None
+    """The environment to train on."""
     eval_env: EnvSpec | None = None
+    """Where policies are scored; by default a fresh copy of `train_env`. Its spaces must have the
+    same sizes."""
     envs: dict[Name, TaskSpec] = {}
-    """A suite, instead of `train_env`."""
+    """A suite of environments by name, instead of `train_env`."""
     agents: dict[Name, AgentSpec] = Field(min_length=1)
+    """The agents by name."""
     global_init_kwargs: dict[str, Any] = {}
+    """Overrides every agent's `init_kwargs`, so every agent must take them."""
     global_fit_kwargs: dict[str, Any] = {}
+    """Overrides every agent's `fit_kwargs`."""
     global_policy_kwargs: dict[str, Any] = {}
+    """Overrides every agent's `policy_kwargs`."""
     tuning: TuningSpec | None = None
+    """Search for the best settings of each agent first, on equal budgets."""
     offpolicy: OffPolicySpec | None = None
     """Makes this a study for the offpolicy pipeline, whose agents learn from recorded streams."""
     statistics: StatisticsSettings = StatisticsSettings()
+    """How scores become verdicts."""
     published: tuple[Source, ...] = ()
     """Results made elsewhere, to be compared with the agents trained here."""
     checkpoint: CheckpointSpec = CheckpointSpec()
+    """When training state is saved."""
     time_limit: float | None = Field(None, gt=0)
     """Seconds of training after which a run counts as failed."""
     retries: int = Field(2, ge=0)
     """How often a run whose worker died is started again."""
+    n_actors: int = Field(0, ge=0, le=1024)
+    """Processes that step the `n_envs` environments of each PPO or A2C run at the same time, for
+    slow simulators. It never changes a score."""
     collectors: tuple[Component, ...] = ()
+    """What writes a run's metrics as it trains, such as `tensorboard`."""
     callbacks: tuple[Component, ...] = ()
+    """What runs between episodes, such as `early_stopping`."""
 
     _file: Path | None = PrivateAttr(None)
     _document: Section = PrivateAttr(default_factory=Section)
     _folders: tuple[Path, ...] = PrivateAttr(())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_no_usual_slip(cls, values: Any, validate: Any) -> Self:
+        refuse_experiment_slips(values)
+        return validate(values)
 
     @field_validator("n_fit", mode="before")
     @classmethod
@@ -219,26 +257,3 @@ class Experiment(FrozenModel):
             if self._file is None:
                 raise
             raise located(error, self._document, self._file) from None
-
-
-def located(error: SettingError, document: Section, file: Path) -> UserError:
-    key = _as_written(error.key, document)
-    origin = document.origin_of(key) or Origin(file)
-    whose = f"for agent '{error.key[1]}': " if key[:1] != error.key[:1] else ""
-    return UserError(f"{origin}: {SettingError(key, whose + error.problem)}")
-
-
-def _as_written(key: Key, document: Section) -> Key:
-    """An agent's argument may have been written as a global one, or in its grid or search."""
-    if len(key) < 4 or key[0] != "agents" or key[2] not in KWARG_GROUPS:
-        return key
-    agent, (group, argument) = document.child("agents").child(key[1]), key[2:4]
-    is_init = group == "init_kwargs"
-    if is_init and argument in agent.child("grid"):
-        return (*key[:2], "grid", *key[3:])
-    if argument in document.child(f"global_{group}"):
-        return (f"global_{group}", *key[3:])
-    if is_init and argument in agent.child("search"):
-        return (*key[:2], "search", *key[3:])
-    is_shared_horizon = argument == "horizon" and argument not in agent.child(group)
-    return ("horizon",) if is_init and is_shared_horizon and "horizon" in document else key

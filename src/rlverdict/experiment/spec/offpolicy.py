@@ -15,16 +15,18 @@ class OffPolicySpec(FrozenModel):
     other_spellings = {"behavior": "behaviour", "objective": "objectives"}
 
     behaviour: tuple[float, ...] | Component | None = None
-    """`uniform`, one probability for each action, or a function of the observation."""
+    """`uniform`, which is the default; a probability for each action; or the dotted name of a
+    function from an observation to probabilities."""
     experience: str | None = None
     """A `.npy` file of your own, instead of recording."""
     excursion_starts: str | None = None
-    """Likewise for the states from which excursions start."""
+    """A `.npy` file of your own with the states from which excursions start."""
     objectives: tuple[Objective, ...] = Field(("episodic", "excursions"), min_length=1)
+    """Score by rollouts from the ordinary start, or from states that the behaviour visits."""
     n_excursions: int = Field(50, ge=1)
     """Start states for each run; every stored policy gets one rollout from each."""
     excursion_spacing: int = Field(1000, ge=1)
-    """Steps of the behaviour policy for each start state."""
+    """One start state is drawn from each stretch of this many steps, in a stream of its own."""
 
     @field_validator("objectives", mode="before")
     @classmethod

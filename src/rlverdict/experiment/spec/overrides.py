@@ -6,7 +6,8 @@ from typing import Any
 from rlverdict.common.errors import Key, UserError, did_you_mean
 from rlverdict.common.numbers import unquote_numbers
 from rlverdict.experiment.spec.built_ins import built_in_name
-from rlverdict.experiment.spec.yaml_file import PARAMS, Section, holds_text, parse_yaml
+from rlverdict.experiment.spec.document import PARAMS, Section
+from rlverdict.experiment.spec.yaml_file import holds_text, parse_yaml
 
 
 def override(section: Section, overrides: Mapping[str, Any], parent: Key = ()) -> None:

@@ -2,8 +2,8 @@
 
 from rlverdict.common.errors import Key, SettingError, under_key
 from rlverdict.experiment.spec.built_ins import built_in_name
+from rlverdict.experiment.spec.document import Section
 from rlverdict.experiment.spec.rlberry_names import is_rlberrys, our_name
-from rlverdict.experiment.spec.yaml_file import Section
 
 # They change nothing that is learnt.
 _IGNORED_ARGUMENTS = ("verbose", "copy_env", "reseed_env")

@@ -1,16 +1,17 @@
-"""YAML as people type it, read into mappings that remember where each key was written."""
+"""YAML as people type it, read into a document."""
 
 import ast
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from rlverdict.common.errors import Key, UserError
 from rlverdict.common.numbers import parse_number
 from rlverdict.common.text import decode_text
+from rlverdict.experiment.spec.document import Origin, Section
 
 MOST_BYTES = 1_000_000
 MOST_NESTING = 40
@@ -19,6 +20,7 @@ MOST_VALUES = 200_000
 # An agent called `no`, or a description `1e5`, is text.
 _TEXT_KEYS = {"name", "description", "baseline", "agent", "env", "agents", "rename", "sheet"}
 _FREE_FORM = re.compile(r"params|.*_kwargs")
+_RUN_TOGETHER = re.compile(r"(\w+) ?[:=] ?(\S.*)")
 _TUPLE = re.compile(r"\([-+\d\s.,()e]*\)")
 _CONSTANTS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL", "None")),
@@ -29,64 +31,6 @@ _CONSTANTS = {
 _TAG = "tag:yaml.org,2002:"
 _UNTAGGED = "untagged"
 _HARMLESS_TAGS = {_TAG + name for name in ("seq", "map", "int", "float", "bool", "python/tuple")}
-
-
-class Origin(NamedTuple):
-    file: Path | None  # None for --params
-    line: int = 0
-
-    def __str__(self) -> str:
-        if self.file is None:
-            return "--params"
-        return f"{self.file}, line {self.line}" if self.line else str(self.file)
-
-
-PARAMS = Origin(None)
-
-
-class Section(dict[Any, Any]):
-    """A mapping that knows the origin of each of its keys."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.origins: dict[Any, Origin] = {}
-
-    @classmethod
-    def at(cls, origin: Origin, /, **values: Any) -> "Section":
-        section = cls()
-        for key, value in values.items():
-            section.put(key, value, origin)
-        return section
-
-    def put(self, key: Any, value: Any, origin: Origin) -> None:
-        """Keys keep their first place, and `origins` lists them in the order last given."""
-        self.origins.pop(key, None)
-        self[key], self.origins[key] = value, origin
-
-    def child(self, key: Any) -> "Section":
-        """The mapping at `key`, or an empty one. Anything else there is the models' to refuse."""
-        return self[key] if isinstance(self.get(key), Section) else Section()
-
-    def children(self) -> "dict[Any, Section]":
-        return {key: value for key, value in self.items() if isinstance(value, Section)}
-
-    def origin_of(self, key: Key) -> Origin | None:
-        """Where the longest existing prefix of `key` was written."""
-        origin, value = None, self
-        for part in key:
-            if isinstance(value, Section) and part in value:
-                origin = value.origins[part]
-            elif not (isinstance(value, list) and part in range(len(value))):
-                break
-            value = value[part]
-        return origin
-
-
-def plain(value: Any) -> Any:
-    """`value` with ordinary dictionaries, fit to be handed to a user's class."""
-    if isinstance(value, Section):
-        return {key: plain(item) for key, item in value.items()}
-    return list(map(plain, value)) if isinstance(value, list) else value
 
 
 def read_yaml(path: Path) -> Section:
@@ -189,6 +133,10 @@ class _Builder:
                 inherited += parents if isinstance(parents, list) else [parents]
                 continue
             name, origin = self._key(key_node, key), self._origin(key_node)
+            is_bare = value_node.value == "" and value_node.tag == _UNTAGGED and node.flow_style
+            if is_bare and (pair := _RUN_TOGETHER.fullmatch(str(name))):
+                cure = f"a colon and a space, as in {{{pair[1]}: {pair[2]}}}"
+                raise UserError(f"{origin}: '{name}' is read as one key. Write {cure}.")
             if name in own:
                 first = own.origins[name].line
                 raise UserError(f"{origin}: '{name}' is already given on line {first}. Keep one.")
