@@ -2,9 +2,11 @@ import os
 import subprocess
 import sys
 
+import numba
 import pytest
 
 from rlverdict.agents import Limit, OptQLAgent
+from rlverdict.agents.compiled import compiled
 from rlverdict.envs import Chain
 
 CALLEE = """
@@ -72,11 +74,43 @@ launch(); launch()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the user's cache folder as Linux does")
-@pytest.mark.parametrize(("cache", "second"), [("user", "loaded"), ("__pycache__", "compiled")])
-def test_a_package_folder_that_cannot_be_written(project, cache, second):
+def test_a_package_folder_that_cannot_be_written(project):
     (project / "__pycache__").touch()  # unlike permissions, a file in the way also stops root
-    lines = run(f"{LAUNCH}\nlaunch(); launch()", project, XDG_CACHE_HOME=str(project / cache))
-    assert lines == ["22 compiled", f"22 {second}"]
+    script = f"""{LAUNCH}
+import os, warnings
+launch(); launch()
+os.environ["XDG_CACHE_HOME"] = "__pycache__"
+with warnings.catch_warnings(record=True) as caught:
+    launch(); launch()
+print(*("NUMBA_CACHE_DIR" in str(warning.message) for warning in caught))
+"""
+    lines = run(script, project, XDG_CACHE_HOME=str(project / "user"))
+    assert lines == ["22 compiled", "22 loaded", "22 compiled", "22 compiled", "True"]
+
+
+def successor(x):
+    return x + 1
+
+
+@pytest.mark.filterwarnings("ignore:Compiled code cannot be kept")
+@pytest.mark.parametrize(
+    "gone",
+    [
+        None,
+        "numba.core.caching.NullCache",
+        "numba.core.caching.CompileResultCacheImpl",
+        "numba.core.caching.CompileResultCacheImpl.reduce",
+        "numba.core.caching.CompileResultCacheImpl.rebuild",
+    ],
+)
+def test_a_change_inside_numba_only_costs_a_compilation(monkeypatch, tmp_path, gone):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.delitem(sys.modules, "rlverdict.agents.code_cache")
+    if gone:
+        monkeypatch.delattr(gone)
+    first, second = compiled(successor), compiled(successor)
+    assert first(1) == second(1) == 2
+    assert len(second.stats.cache_hits) == (gone is None)
 
 
 def test_a_second_process_compiles_nothing(tmp_path):

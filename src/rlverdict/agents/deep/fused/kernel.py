@@ -1,7 +1,6 @@
 """How the arithmetic of networks is compiled, and the memory that it works in."""
 
 import math
-from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +32,7 @@ def exact_kernel(function: Function) -> Function:
 
 
 def _with_liberties(function: Function, **liberties: bool) -> Function:
-    dispatcher = compiled(function)
-    cast(Any, dispatcher).targetoptions.update(
-        fastmath=liberties, forceinline=False, no_cfunc_wrapper=True
-    )
-    return dispatcher
+    return compiled(function, fastmath=liberties, forceinline=False)
 
 
 def aligned_zeros(*shape: int) -> Floats:
