@@ -187,7 +187,12 @@ def test_the_wrapper_passes_the_checker_and_copies_whole(clone):
 
 
 def test_the_wrapper_refuses_what_it_cannot_do():
-    for env in (Chain(), gym.make("CartPole-v1")):
+    vast = gym.spaces.Box(0, np.finfo(np.float32).max, (2,))  # as some write "no bound"
+    for env in (
+        Chain(),
+        gym.make("CartPole-v1"),
+        gym.wrappers.TransformObservation(PBall2D(), abs, vast),
+    ):
         with pytest.raises(UserError, match="bounded Box"):
             DiscretizeStateWrapper(env, 5)
     for n_bins in (0, 10**10):

@@ -12,6 +12,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from rlverdict import envs
+from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import UserError
 from rlverdict.envs.model import reward_range, sampler
 
@@ -162,6 +163,11 @@ def test_an_unknown_action_is_refused(env, action):
 def test_bad_parameters_are_named(name, params, message):
     with pytest.raises(UserError, match=message):
         getattr(envs, name)(**params)
+
+
+def test_a_misspelt_class_is_suggested_before_it_is_imported():
+    with pytest.raises(UserError, match="Did you mean 'GridWorld'"):
+        import_dotted("rlverdict.envs.GridWord")
 
 
 def test_using_an_environment_imports_nothing_heavy():

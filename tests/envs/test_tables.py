@@ -13,13 +13,9 @@ from hypothesis import strategies as st
 from rlverdict.envs import Chain, DiscretizeStateWrapper, FiniteMDP, FourRoom, GridWorld, PBall2D
 from rlverdict.envs.grid_view import grid_view
 from rlverdict.envs.model import reward_range, sampler
-from rlverdict.envs.tables import (
-    expected_return,
-    optimal_return,
-    read_table,
-    simulated_by_table,
-    state_values,
-)
+from rlverdict.envs.table_sampler import simulated_by_table
+from rlverdict.envs.tables import optimal_return, read_table, state_values
+from tests.agents.tabular.tasks import expected_return
 from tests.envs.test_finite import TWO_REWARDS
 
 

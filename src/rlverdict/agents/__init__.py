@@ -50,3 +50,8 @@ __all__ = [
 
 _SPLIT_NAMES = [name.rpartition(".") for name in BUILT_IN_AGENTS.values()]
 __getattr__ = lazy_exports(__name__, {name: module for module, _, name in _SPLIT_NAMES})
+
+
+def __dir__() -> list[str]:
+    """For tab completion, and for the suggestion after a misspelt name."""
+    return __all__

@@ -205,7 +205,6 @@ class Agent:
 
     def _require(self, kind: str, space: gym.Space, allowed: tuple[type[gym.Space], ...]) -> None:
         if not isinstance(space, allowed):
-            self.close()
             wanted = " or ".join(space_type.__name__ for space_type in allowed)
             raise UnsupportedEnvironment(
                 f"{type(self).__name__} needs a {wanted} {kind} space, "

@@ -4,9 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.compiled import compiled
 from rlverdict.agents.greedy_agent import GreedyAgent, index_in
@@ -112,10 +109,3 @@ class CompiledLearner(GreedyAgent):
 
     def _training_stage(self, h: int) -> int:
         return int(h) if self._n_stages is None else self._stage(h, self._n_stages)
-
-
-def extended(array: NDArray[Any], length: int, axis: int = 0, fill: float = 0) -> NDArray[Any]:
-    """A copy of `array`, padded with `fill` to `length` along `axis`."""
-    padding = [(0, 0)] * array.ndim
-    padding[axis] = (0, length - array.shape[axis])
-    return np.pad(array, padding, constant_values=fill)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.arrays import extended
 from rlverdict.agents.compiled import compiled
-from rlverdict.agents.compiled_learner import extended
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]

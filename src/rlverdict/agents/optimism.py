@@ -84,28 +84,28 @@ class OptimisticLearner(CompiledLearner):
         super().__init__(env, **kwargs)
         settings = self.settings
         self._n_stages = self.horizon = settings.horizon or _effective_horizon(settings.gamma)
-        self._reward_range = self._known_reward_range()
+        known = settings.reward_range or reward_range(self.env.env)
+        self._reward_range = known if known and any(known) else None
+        for caution in OptimisticLearner.cautions(self):
+            warnings.warn(caution, stacklevel=2)
+
+    def cautions(self) -> list[str]:
+        if self._reward_range:
+            return []
+        return [
+            f"{type(self).__name__} assumes rewards between 0 and 1, because the environment's "
+            "range is unknown, infinite or only 0. Give the agent reward_range: [low, high]."
+        ]
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
         return {"bonus_scale_factor": trial.suggest_float("bonus_scale_factor", 1e-3, 10, log=True)}
 
     def _bounds(self, reward_free: bool = False) -> ValueBounds:
-        low, high = self._reward_range
+        low, high = self._reward_range or (0.0, 1.0)
         if reward_free:  # the agent's only rewards are its bonuses, and those are positive
             low, high = 0.0, max(high, 0.0) - min(low, 0.0)
         return value_bounds(low, high, self.settings.gamma, self._n_stages)
-
-    def _known_reward_range(self) -> tuple[float, float]:
-        known = self.settings.reward_range or reward_range(self.env.env)
-        if known is not None and any(known):
-            return known
-        warnings.warn(
-            f"{type(self).__name__} assumes rewards between 0 and 1, because the environment's "
-            "range is unknown, infinite or only 0. Give the agent reward_range: [low, high].",
-            stacklevel=2,
-        )
-        return 0.0, 1.0
 
 
 def _effective_horizon(gamma: float) -> int:

@@ -18,3 +18,6 @@ BUILT_IN_AGENTS = {
     "sac": "rlverdict.agents.deep.sac.SACAgent",
     "ace": "rlverdict.agents.linear.ace.ACEAgent",
 }
+
+RLBERRY_PACKAGES = ("rlberry.", "rlberry_scool.", "rlberry_research.")
+"""A dotted name that starts with one of these means our class of the same name."""

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.compiled import compiled
+from rlverdict.agents.handover import episode_cut, hand_back
 from rlverdict.agents.training_env import TrainingEnv
 from rlverdict.envs.layers import layers
-from rlverdict.envs.making import time_limit
-from rlverdict.envs.tables import TransitionTable, read_table, simulated_by_table
+from rlverdict.envs.table_sampler import simulated_by_table
+from rlverdict.envs.tables import TransitionTable, read_table
 
 Floats = NDArray[np.float64]
 
 # Enough to hide the cost of a call, and few enough for Ctrl-C to be noticed.
 _BLOCK_STEPS = 2**15
-_NO_CUT = 2**62
 
 
 class Block(NamedTuple):
@@ -151,15 +151,15 @@ def play_block(
     end_steps = history.steps + ended.end_steps[:episodes]
     history.steps += own.used
     history.add_episodes(end_steps, ended.returns[:episodes], ended.lengths[:episodes])
-    _move_to(env, position)
+    is_playing, state, h, episode_return = position
+    hand_back(env, state, state if is_playing else None, h, episode_return)
     return Block(end_steps, ended.figures[:episodes], is_full)
 
 
 def _rules(env: TrainingEnv) -> Rules:
     table = cast(TransitionTable, read_table(env.env))
     starts = np.flatnonzero(table.initial)
-    cut = min(env.horizon or _NO_CUT, time_limit(env.env) or _NO_CUT)
-    return Rules(table, starts, np.cumsum(table.initial[starts]), cut)
+    return Rules(table, starts, np.cumsum(table.initial[starts]), episode_cut(env))
 
 
 class _Draws:
@@ -179,13 +179,3 @@ def _borrowed(rng: np.random.Generator | None, count: int) -> Iterator[_Draws]:
     if draws.used < count:
         rng.bit_generator.state = state
         rng.random(draws.used)
-
-
-def _move_to(env: TrainingEnv, position: Position) -> None:
-    cast(Any, env.unwrapped).state = position.state
-    for layer in layers(env.env):
-        if isinstance(layer, gym.wrappers.TimeLimit):
-            cast(Any, layer)._elapsed_steps = position.h
-    between_episodes: Any = (None, 0, 0.0)
-    episode = position[1:] if position.is_playing else between_episodes
-    env.observation, env.h, env.episode_return = episode

@@ -62,3 +62,8 @@ __getattr__ = lazy_exports(
         "get_benchmark_env": "rlverdict.envs.ball",
     },
 )
+
+
+def __dir__() -> list[str]:
+    """For tab completion, and for the suggestion after a misspelt name."""
+    return __all__

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.envs.base import Environment, Step, checked_index
 from rlverdict.envs.parameters import checked, finite_array
-from rlverdict.envs.tables import Floats, TableSampler, TransitionTable
+from rlverdict.envs.table_sampler import TableSampler
+from rlverdict.envs.tables import Floats, TransitionTable
 
 _TOLERANCE = 1e-9
 
@@ -77,8 +78,7 @@ class FiniteMDP(Environment):
         """The transitions as a dense [state, action, next state] array, built on each request."""
         table = self.table
         dense = np.zeros((table.n_states * table.n_actions, table.n_states))
-        pair = np.repeat(np.arange(len(dense)), np.diff(table.row_start))
-        dense[pair, table.next_state] = table.probability
+        dense[table.pair, table.next_state] = table.probability
         return _read_only(dense.reshape(table.n_states, table.n_actions, table.n_states))
 
     def reset(

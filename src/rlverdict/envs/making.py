@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.envs.layers import layers
 
 EnvFactory = Callable[[], gym.Env]
 
@@ -59,10 +60,7 @@ def env_factory(env: Any) -> EnvFactory:
 
 def time_limit(env: gym.Env) -> int | None:
     """The number of steps after which `env` truncates an episode, if it declares one."""
-    limits: list[int | None] = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    limits.append(getattr(env, "max_episode_steps", None))
+    *wrappers, core = layers(env)
+    limits = [w._max_episode_steps for w in wrappers if isinstance(w, gym.wrappers.TimeLimit)]
+    limits.append(getattr(core, "max_episode_steps", 0))
     return min((int(limit) for limit in limits if limit), default=None)

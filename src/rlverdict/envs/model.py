@@ -9,7 +9,8 @@ import gymnasium as gym
 
 from rlverdict.envs.base import Step
 from rlverdict.envs.layers import definitions, without_harmless_wrappers
-from rlverdict.envs.tables import TableSampler, read_table
+from rlverdict.envs.table_sampler import TableSampler
+from rlverdict.envs.tables import read_table
 
 Sampler = Callable[[Any, Any], Step]
 

@@ -34,6 +34,8 @@ class MountainCar(PlaneEnvironment):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
+    _rewards = (0.0, 1.0)
+    """For an ordinary step, and for the one that arrives."""
 
     @checked
     def __init__(
@@ -42,7 +44,7 @@ class MountainCar(PlaneEnvironment):
         render_mode: str | None = None,
     ) -> None:
         super().__init__((_LEFT_EDGE, -_TOP_SPEED), (_RIGHT_EDGE, _TOP_SPEED), 3, render_mode)
-        self.goal_velocity = goal_velocity
+        self.goal_velocity, self.reward_range = goal_velocity, self._rewards
 
     def render(self) -> Any:
         from rlverdict.envs.drawing import FLOOR, GAIN, WALL, draw_plane
@@ -59,20 +61,13 @@ class MountainCar(PlaneEnvironment):
 
     def _move(self, x: float, y: float, action: int) -> tuple[Point, float, bool]:
         position, velocity, arrived = drive(x, y, action, self.goal_velocity)
-        return (position, velocity), self.reward_range[arrived], arrived
+        return (position, velocity), self._rewards[arrived], arrived
 
 
 class ClassicMountainCar(MountainCar):
     """Gymnasium's MountainCar-v0, where every step pays −1, without its time limit."""
 
-    @checked
-    def __init__(
-        self,
-        goal_velocity: Annotated[float, Field(le=_TOP_SPEED)] = 0.0,
-        render_mode: str | None = None,
-    ) -> None:
-        super().__init__(goal_velocity, render_mode)
-        self.reward_range = (-1.0, -1.0)
+    _rewards = (-1.0, -1.0)
 
 
 def _height(position: Any) -> Any:

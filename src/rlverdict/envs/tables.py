@@ -1,27 +1,17 @@
 """Finite MDPs as sparse tables, and the exact returns that follow from them."""
 
-from bisect import bisect_right
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rlverdict.envs.base import checked_index
-from rlverdict.envs.layers import (
-    RENDERING_WRAPPERS,
-    definitions,
-    layers,
-    without_harmless_wrappers,
-)
+from rlverdict.envs.layers import definitions, without_harmless_wrappers
 
 Floats = NDArray[np.float64]
 StagePolicy = Callable[[int], Floats]
 """From a stage h to the probabilities of a policy at that stage, as [state, action]."""
-
-Outcome = tuple[int, float, bool]
 
 
 class TransitionTable(NamedTuple):
@@ -41,49 +31,16 @@ class TransitionTable(NamedTuple):
     terminated: NDArray[np.bool_]
     initial: Floats
 
+    @property
+    def pair(self) -> NDArray[np.int64]:
+        """The i of each outcome."""
+        return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.row_start))
+
     @classmethod
     def empty(cls) -> "TransitionTable":
         """No states, for compiled code that takes a table whether or not it reads one."""
         whole, real = np.zeros(0, np.int64), np.zeros(0)
         return cls(0, 0, whole, whole, real, real, np.zeros(0, bool), real)
-
-
-class TableSampler:
-    """Turns one uniform number into a start or an outcome: the first whose running sum of
-    probabilities exceeds it, or the last possible one if rounding leaves none that does."""
-
-    def __init__(self, table: TransitionTable) -> None:
-        self.table = table
-        self._starts: list[int] = np.flatnonzero(table.initial).tolist()
-        self._start_bounds = _bounds(table.initial[self._starts])
-        # Python reads lists several times faster than arrays; rows are converted on first use.
-        self._rows: dict[tuple[int, int], tuple[list[float], list[Outcome]]] = {}
-
-    def start(self, uniform: float) -> int:
-        return self._starts[bisect_right(self._start_bounds, uniform)]
-
-    def outcome(self, state: int, action: int, uniform: float) -> Outcome:
-        """(next state, reward, terminated)."""
-        try:
-            bounds, outcomes = self._rows[state, action]
-        except (KeyError, TypeError):
-            bounds, outcomes = self._row(state, action)
-        return outcomes[bisect_right(bounds, uniform)]
-
-    def _row(self, state: Any, action: Any) -> tuple[list[float], list[Outcome]]:
-        table = self.table
-        state = checked_index(state, table.n_states, "state")
-        action = checked_index(action, table.n_actions, "action")
-        pair = state * table.n_actions + action
-        row = slice(table.row_start[pair], table.row_start[pair + 1])
-        columns = (table.next_state[row], table.reward[row], table.terminated[row])
-        outcomes = list(zip(*(column.tolist() for column in columns), strict=True))
-        self._rows[state, action] = _bounds(table.probability[row]), outcomes
-        return self._rows[state, action]
-
-
-def _bounds(probabilities: Floats) -> list[float]:
-    return list(accumulate(probabilities[:-1].tolist()))
 
 
 def read_table(env: gym.Env) -> TransitionTable | None:
@@ -102,16 +59,6 @@ def read_table(env: gym.Env) -> TransitionTable | None:
         return None
     table = getattr(core, "table", None)
     return table if isinstance(table, TransitionTable) else _from_toy_text(core, states, actions)
-
-
-def simulated_by_table(env: gym.Env) -> bool:
-    """Whether a loop that draws as `TableSampler` does, once from `env.np_random` for each reset
-    and each step, may stand in for `env`. Such a loop would leave a video without frames."""
-    return (
-        getattr(env.unwrapped, "draws_from_table", False)
-        and not any(isinstance(layer, RENDERING_WRAPPERS) for layer in layers(env))
-        and read_table(env) is not None
-    )
 
 
 def _count(space: gym.Space) -> int | None:
@@ -151,10 +98,6 @@ def state_values(table: TransitionTable, probabilities: StagePolicy, horizon: in
     return _backward_induction(table, horizon, lambda h, q: (probabilities(h) * q).sum(axis=1))
 
 
-def expected_return(table: TransitionTable, probabilities: StagePolicy, horizon: int) -> float:
-    return float(table.initial @ state_values(table, probabilities, horizon))
-
-
 def optimal_return(table: TransitionTable, horizon: int) -> float:
     """The largest expected undiscounted return that any policy has over `horizon` steps."""
     return float(table.initial @ _backward_induction(table, horizon, lambda h, q: q.max(axis=1)))
@@ -164,8 +107,7 @@ def _backward_induction(
     table: TransitionTable, horizon: int, value_of: Callable[[int, Floats], Floats]
 ) -> Floats:
     """V_H = 0; Q_h = E[r + V_{h+1}(s′) unless terminated]; V_h = value_of(h, Q_h)."""
-    n_pairs = table.n_states * table.n_actions
-    pair = np.repeat(np.arange(n_pairs), np.diff(table.row_start))
+    n_pairs, pair = table.n_states * table.n_actions, table.pair
     mean_reward = np.bincount(pair, table.probability * table.reward, n_pairs)
     goes_on = table.probability * ~table.terminated
     values = np.zeros(table.n_states)

@@ -13,9 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlverdict.agents import A2CAgent, DQNAgent, Limit, PPOAgent, SACAgent, Transition
-from rlverdict.agents.bonuses import BonusSettings, make_bonus
+from rlverdict.agents.bonuses.bonus import BonusSettings, make_bonus
 from rlverdict.agents.history import Diverged
 from rlverdict.common.errors import UserError
+from rlverdict.experiment.store.code_digest import module_digests
 from tests.agents.deep.probes import Bandit, recording
 from tests.agents.deep.small_agents import make, state_of
 
@@ -43,6 +44,8 @@ def visit(bonus, state, action=0):
         ("discrete_counter", 0.5),
         (ONLINE, 1),
         ("rlverdict.agents.bonuses.counters.DiscreteCounter", 0.5),
+        ("rlberry.exploration_tools.discrete_counter.DiscreteCounter", 0.5),
+        (f"rlberry.exploration_tools.{ONLINE}.OnlineDiscretizationCounter", 1),
     ],
 )
 def test_a_repeated_pair_earns_a_power_of_its_count(estimator, power):
@@ -50,6 +53,16 @@ def test_a_repeated_pair_earns_a_power_of_its_count(estimator, power):
     found = [visit(bonus, [x, 0.55]) for x in (0.51, 0.55, 0.59)]
     assert found == pytest.approx([1, 2**-power, 3**-power])
     assert visit(bonus, [0.55, 0.55], action=1) == visit(bonus, [0.75, 0.55]) == 1
+
+
+def test_the_source_of_every_estimator_is_in_a_runs_key():
+    names = (
+        "discrete_counter",
+        ONLINE,
+        "rlberry.exploration_tools.torch.rnd.RandomNetworkDistillation",
+    )
+    modules = {type(bonus_of(name).estimator).__module__ for name in names}
+    assert len(modules) == 3 and modules <= module_digests(["rlverdict.agents.PPOAgent"]).keys()
 
 
 def test_the_bonus_is_scaled_and_then_capped():
@@ -132,7 +145,9 @@ def test_a_users_estimator_cannot_punish_or_hide_a_nan():
         ((Constant,), "value: this argument is required"),
         (("rnd", {"batch_sise": 1}), "kwargs.batch_sise: .*Did you mean 'batch_size'"),
         (("rnd", {"with_action": True}, SQUARE, SQUARE), "with_action: this needs Discrete"),
+        (("rlberry.exploration_tools.Other",), "no estimator 'Other'"),
         (("discrete_counter", {}, Box(0, np.inf)), "bounded Box"),
+        (("discrete_counter", {}, Box(0, np.finfo(np.float32).max)), "bounded Box"),
         (("discrete_counter", {}, Box(0, 1, (30,))), "n_bins_obs: .*too many"),
         ((ONLINE, {}, MultiBinary(2)), "needs a Box"),
         ((ONLINE, {"scaling": [1]}), "scaling: give 2 numbers"),

@@ -13,11 +13,12 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlverdict.agents import A2CAgent, Limit, PPOAgent
+from rlverdict.agents import A2CAgent, DQNAgent, Limit, PPOAgent, SACAgent
 from rlverdict.agents.history import Diverged
 from rlverdict.common.errors import UserError
 from rlverdict.envs import Chain, FiniteMDP
 from tests.agents.deep.probes import SMALL, Bandit, weights
+from tests.agents.tabular.contract import ExtremeTrial
 
 
 @pytest.fixture(
@@ -256,17 +257,10 @@ def test_stable_baselines3_spellings_are_understood():
     assert (found.eps_clip, found.k_epochs, found.entr_coef) == (0.1, 3, 0.01)
 
 
-@pytest.mark.parametrize("agent_class", [PPOAgent, A2CAgent])
+@pytest.mark.parametrize("agent_class", [PPOAgent, A2CAgent, DQNAgent, SACAgent])
 @pytest.mark.parametrize("end", [0, -1])
 def test_both_ends_of_the_search_space_are_valid_settings(agent_class, end):
-    class Extreme:
-        def suggest_float(self, name, low, high, log=False):
-            return (low, high)[end]
-
-        def suggest_categorical(self, name, choices):
-            return choices[end]
-
-    parameters = agent_class.sample_parameters(Extreme())
+    parameters = agent_class.sample_parameters(ExtremeTrial(end))
     assert "learning_rate" in parameters
     assert parameters.items() <= dict(agent_class.Settings.parse(parameters)).items()
 

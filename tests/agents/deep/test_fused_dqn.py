@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlverdict.agents import DQNAgent, Limit
+from rlverdict.agents.deep.optimizer import Optimizer
 from rlverdict.agents.history import Diverged
 from tests.agents.deep.probes import Bandit
 from tests.agents.deep.small_agents import make, state_of
@@ -123,6 +124,13 @@ def test_stretches_on_a_twin_equal_single_steps_however_they_pause(env, budget, 
 def test_kernels_are_used_only_where_they_apply(env, options, update):
     implementation = make(DQNAgent, env, **options).implementation
     assert implementation == {"update": update, "environment": "python"}
+
+
+def test_an_optimiser_of_the_users_is_the_one_that_steps():
+    agent = make(DQNAgent, "CartPole-v1", 12)
+    agent.optimizer = Optimizer(agent.q_net.parameters(), "rmsprop", None)
+    assert agent.fit()["implementation"]["update"] == "torch"
+    assert agent.optimizer.n_steps == agent.n_updates == 2
 
 
 def test_weights_given_new_memory_are_the_ones_that_act_and_learn():

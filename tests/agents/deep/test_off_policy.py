@@ -183,8 +183,10 @@ def test_a_nan_is_noticed(agent_class, env, learning_starts):
 
 
 def test_a_budget_that_ends_before_the_first_update_is_pointed_out():
-    with pytest.warns(UserWarning, match="will learn nothing.*step 8"):
-        make(DQNAgent, "CartPole-v1", 7).fit()
+    agent = make(DQNAgent, "CartPole-v1", 7)
+    with pytest.warns(UserWarning, match="will learn nothing.*step 8") as caught:
+        agent.fit()
+    assert agent.cautions() == [str(caught[0].message)]
     with warnings.catch_warnings(action="error"):
         make(DQNAgent, "CartPole-v1", 8).fit()
 
@@ -206,18 +208,3 @@ def test_a_budget_that_ends_before_the_first_update_is_pointed_out():
 def test_mistakes_are_refused_before_training(agent_class, env, options, message):
     with pytest.raises(UserError, match=message):
         make(agent_class, env, **options)
-
-
-@pytest.mark.parametrize("agent_class", [DQNAgent, SACAgent])
-@pytest.mark.parametrize("end", [0, -1])
-def test_both_ends_of_the_search_space_are_valid_settings(agent_class, end):
-    class Extreme:
-        def suggest_float(self, name, low, high, log=False):
-            return (low, high)[end]
-
-        def suggest_categorical(self, name, choices):
-            return choices[end]
-
-    parameters = agent_class.sample_parameters(Extreme())
-    assert "learning_rate" in parameters
-    assert parameters.items() <= dict(agent_class.Settings.parse(parameters)).items()

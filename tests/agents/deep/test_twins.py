@@ -13,7 +13,8 @@ from rlverdict.agents.deep.twins.stepping import may_step, observe, step
 from rlverdict.agents.history import History
 from rlverdict.agents.training_env import TrainingEnv
 from rlverdict.envs.ball import BallBenchmark, PBall2D
-from rlverdict.envs.mountain_car import MountainCar
+from rlverdict.envs.mountain_car import ClassicMountainCar, MountainCar
+from rlverdict.envs.puddle_world import PuddleWorld
 from rlverdict.envs.twin_rooms import TwinRooms
 
 TILTED = {"A": [[0.9, 0.2], [-0.1, 1.1]], "B": [[3, 1], [0, 2]], "reward_smoothness": (1.5,)}
@@ -23,6 +24,8 @@ ENVS = {
     "MountainCar": lambda: gym.make("MountainCar-v0", goal_velocity=0.01),
     "Pendulum": lambda: gym.make("Pendulum-v1", g=9.0, max_episode_steps=60),
     "sparse car": MountainCar,
+    "classic car": ClassicMountainCar,
+    "puddles": PuddleWorld,
     "ball benchmark": lambda: BallBenchmark(5),
     "diamond": lambda: PBall2D(p=1, mu_init=(0.9, 0.9), **TILTED),
     "3-norm": lambda: PBall2D(p=3, **TILTED),
@@ -43,7 +46,9 @@ def purposeful_action(name, observation, rng):
         return np.float32([np.clip(rng.normal() + observation[2], -2, 2)])
     if name == "rooms":
         return rng.integers(4) if rng.random() < 0.2 else 0 if observation[0] % 1 < 0.75 else 2
-    if name in ("MountainCar", "sparse car", "Acrobot") and rng.random() < 0.95:
+    if name == "puddles":
+        return rng.integers(4) if rng.random() < 0.3 else 2 if observation[0] < 0.95 else 0
+    if name in ("MountainCar", "sparse car", "classic car", "Acrobot") and rng.random() < 0.95:
         return 2 * int(observation[-1] > 0)
     return rng.integers({"CartPole": 2, "ball benchmark": 5}.get(name, 3))
 
@@ -121,10 +126,17 @@ def test_a_modified_environment_has_no_twin(make):
     assert not can_stand_in([training(make())])
 
 
-@pytest.mark.parametrize(("name", "value"), [("LINK_MOI", 2.0), ("_terminal", lambda self: False)])
-def test_a_patched_class_has_no_twin(monkeypatch, name, value):
-    monkeypatch.setattr(AcrobotEnv, name, value)
-    assert not can_stand_in([training(AcrobotEnv())])
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "make"),
+    [
+        (AcrobotEnv, "LINK_MOI", 2.0, AcrobotEnv),
+        (AcrobotEnv, "_terminal", lambda self: False, AcrobotEnv),
+        (PBall2D, "_reward", lambda self, x, y: 1.0, BallBenchmark),
+    ],
+)
+def test_a_patched_class_has_no_twin(monkeypatch, owner, name, value, make):
+    monkeypatch.setattr(owner, name, value)
+    assert not can_stand_in([training(make())])
 
 
 def test_copies_that_differ_have_no_twin():

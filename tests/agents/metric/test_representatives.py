@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlverdict.agents import RSKernelUCBVIAgent, RSUCBVIAgent
-from rlverdict.agents.metric.representatives import distance
+from rlverdict.agents.metric.cover import distance
 from rlverdict.agents.metric.smoothing import KERNELS, kernel_named, kernel_weight
 from rlverdict.common.errors import UserError
 from rlverdict.envs import GridWorld, get_benchmark_env

@@ -36,6 +36,7 @@ def test_a_continued_partial_fit_stores_the_policies_of_one_call(tmp_path, algor
         (whole,) = engine.run([Job(cell.run(0))])
     manifest = whole.stored.manifest
     assert manifest.exact and [policy.spent for policy in manifest.policies] == [50, 100, 150]
+    assert manifest.uses_pickle
     first = manifest.policies[0].file
     assert manifest.checksums[first] == part.stored.manifest.checksums[first]  # not made again
 

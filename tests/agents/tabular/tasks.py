@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from rlverdict.envs import FiniteMDP, GridWorld
-from rlverdict.envs.tables import expected_return, read_table
+from rlverdict.envs.tables import read_table, state_values
 
 ONE_HOT = "rlverdict.agents.linear.features.OneHotFeatures"
 
@@ -74,6 +74,10 @@ class Renumbered(gym.Wrapper):
     def sample(self, state, action):
         following, *rest = self.env.sample(state + 3, action - 7)
         return following - 3, *rest
+
+
+def expected_return(table, probabilities, horizon):
+    return table.initial @ state_values(table, probabilities, horizon)
 
 
 def exact_return(agent, env, horizon):

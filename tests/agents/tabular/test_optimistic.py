@@ -198,7 +198,8 @@ def test_an_unknown_reward_range_is_assumed_with_a_warning():
     unknown = gym.wrappers.TransformReward(Chain(), lambda reward: 10 * reward)
     for env in (unknown, stay_or_leave(0, 0, 0)):
         with pytest.warns(UserWarning, match="reward_range"):
-            assert UCBVIAgent(env, horizon=4).V[0, 0] == 4
+            agent = UCBVIAgent(env, horizon=4)
+        assert agent.V[0, 0] == 4 and len(agent.cautions()) == 1
     assert UCBVIAgent(unknown, horizon=4, reward_range=[0, 10]).V[0, 0] == 40
 
 

@@ -10,18 +10,17 @@ from pydantic import Field
 
 from rlverdict.agents.base import AgentSettings
 from rlverdict.agents.history import Diverged
+from rlverdict.agents.registry import RLBERRY_PACKAGES
 from rlverdict.agents.training_env import Transition
 from rlverdict.common.arguments import checked_arguments, parameters_of
 from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import UserError, did_you_mean, under_key
 from rlverdict.common.model import FrozenModel
 
-ESTIMATORS = {
-    "discrete_counter": "rlverdict.agents.bonuses.counters.DiscreteCounter",
-    "online_discretization_counter": (
-        "rlverdict.agents.bonuses.online_counter.OnlineDiscretizationCounter"
-    ),
-    "rnd": "rlverdict.agents.bonuses.rnd.RandomNetworkDistillation",
+_CLASS_NAMES = {
+    "discrete_counter": "DiscreteCounter",
+    "online_discretization_counter": "OnlineDiscretizationCounter",
+    "rnd": "RandomNetworkDistillation",
 }
 
 
@@ -98,11 +97,29 @@ def make_bonus(settings: BonusSettings, env: gym.Env, rng: np.random.Generator) 
 
 
 def _estimator_class(name: Any) -> Callable[..., Any]:
-    if isinstance(name, str) and name.isidentifier():
-        if name.lower() not in ESTIMATORS:
-            raise UserError(f"there is no estimator '{name}'. {did_you_mean(name, ESTIMATORS)}")
-        name = ESTIMATORS[name.lower()]
+    if isinstance(name, str) and (name.isidentifier() or name.startswith(RLBERRY_PACKAGES)):
+        return _built_in(name)
     make = import_dotted(name)
     if not callable(make):
         raise UserError(f"'{name}' should be a class or a function.")
     return make
+
+
+def _built_in(name: str) -> Callable[..., Any]:
+    """By its short name or its class's, which is also rlberry's. The imports are statements
+    because a run's key follows those, and late because one of them loads Numba."""
+    last = name.rpartition(".")[2]
+    match _CLASS_NAMES.get(last.lower(), last):
+        case "DiscreteCounter":
+            from rlverdict.agents.bonuses.counters import DiscreteCounter
+
+            return DiscreteCounter
+        case "OnlineDiscretizationCounter":
+            from rlverdict.agents.bonuses.online_counter import OnlineDiscretizationCounter
+
+            return OnlineDiscretizationCounter
+        case "RandomNetworkDistillation":
+            from rlverdict.agents.bonuses.rnd import RandomNetworkDistillation
+
+            return RandomNetworkDistillation
+    raise UserError(f"there is no estimator '{last}'. {did_you_mean(last, _CLASS_NAMES)}")

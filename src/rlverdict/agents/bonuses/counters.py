@@ -6,12 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 from pydantic import Field
 
-from rlverdict.common.errors import SettingError, UserError
+from rlverdict.common.errors import UserError, under_key
 from rlverdict.common.model import FrozenModel
-from rlverdict.envs.discretize import DiscretizeStateWrapper
+from rlverdict.envs.boxes import Bins, is_bounded_box
 
 
 class CounterSettings(FrozenModel):
@@ -78,14 +78,10 @@ class DiscreteCounter(VisitCounter):
 def _cells(space: gym.Space, n_bins: int, key: str) -> Callable[[Any], int]:
     if isinstance(space, Discrete):
         return int
-    if not (isinstance(space, Box) and space.is_bounded()):
+    if not is_bounded_box(space):
         raise UserError(
             f"only a Discrete space or a bounded Box can be counted in bins, not {space}. "
             "Use the estimator rnd, or for unbounded observations online_discretization_counter."
         )
-    holder: gym.Env = gym.Env()
-    holder.observation_space, holder.action_space = space, Discrete(1)
-    try:
-        return DiscretizeStateWrapper(holder, n_bins).observation
-    except SettingError as error:
-        raise SettingError((key,), error.problem) from None
+    with under_key(key):
+        return Bins(space, n_bins).cell_of

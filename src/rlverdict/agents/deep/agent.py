@@ -2,44 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
-from pydantic import Field
 from torch import nn
 
 from rlverdict.agents.base import Agent, AgentSettings, Arrays, UnsupportedEnvironment
-from rlverdict.agents.bonuses import BonusSettings, make_bonus
+from rlverdict.agents.bonuses.bonus import make_bonus
 from rlverdict.agents.budget import Budget
 from rlverdict.agents.deep.features import ObservationFeatures
 from rlverdict.agents.deep.frame_stack import Stack, StackingEnv, stacked
 from rlverdict.agents.deep.networks import build_network, seeded_torch, usable_device
+from rlverdict.agents.deep.settings import DeepSettings, Schedule
 from rlverdict.agents.deep.torch_policy import torch_policy
 from rlverdict.agents.training_env import TrainingEnv, Transition, checked_copy
 from rlverdict.common.errors import UserError
 
-Schedule = Literal["constant", "linear"]
-
 _STATES_AT_ONCE = 512
-
-
-class DeepSettings(BonusSettings):
-    gamma: float = Field(0.99, ge=0, le=1)
-    """Discount per step."""
-    learning_rate: float = Field(gt=0)
-    """The optimiser's step size."""
-    learning_rate_schedule: Schedule = "constant"
-    """`linear` falls to 0 at the end of the budget."""
-    normalize: bool = False
-    """Standardise observations, and scale rewards, by running statistics."""
-    frame_stack: int = Field(1, ge=1)
-    """How many of the latest observations the networks see."""
-    device: str = "cpu"
-    """A torch device, or `auto` for a GPU where the networks are heavy enough to gain by one."""
 
 
 class DeepAgent(Agent):
@@ -55,19 +38,15 @@ class DeepAgent(Agent):
         self.training_rng = self.rng.spawn(1)[0]
         self._frames_shown: Stack | None = None
         self._has_users_network = False
-        try:
-            if not space.is_np_flattenable:
-                raise UnsupportedEnvironment(
-                    f"{type(self).__name__} needs observations of a fixed size, not {space}."
-                )
-            self.features = ObservationFeatures(space, settings.normalize, settings.frame_stack)
-            with seeded_torch(self.rng, torch.device("cpu")):
-                self._build_networks()
-            self.device = usable_device(settings.device, self._modules())
-            self.bonus = make_bonus(settings, self.env, self.training_rng)
-        except UserError:
-            self.close()
-            raise
+        if not space.is_np_flattenable:
+            raise UnsupportedEnvironment(
+                f"{type(self).__name__} needs observations of a fixed size, not {space}."
+            )
+        self.features = ObservationFeatures(space, settings.normalize, settings.frame_stack)
+        with seeded_torch(self.rng, torch.device("cpu")):
+            self._build_networks()
+        self.device = usable_device(settings.device, self._modules())
+        self.bonus = make_bonus(settings, self.env, self.training_rng)
         self._modules().to(self.device)
 
     # What a subclass writes

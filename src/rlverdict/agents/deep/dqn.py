@@ -16,25 +16,20 @@ from rlverdict.agents.base import Arrays, Trial
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.fused.choice import is_as_shipped
 from rlverdict.agents.deep.fused.dqn import FusedDQN, are_equal_mlps
-from rlverdict.agents.deep.off_policy import (
-    OffPolicyAgent,
-    OffPolicySettings,
-    ReplayBatch,
-    adam,
-    follow,
-)
+from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, follow
+from rlverdict.agents.deep.settings import FusableSettings, OffPolicySettings
 from rlverdict.agents.deep.twins.standing_in import can_stand_in
 
 # What the kernels do in place of Python. An agent that rewrites one of these goes without them.
 _IN_FUSED_UPDATE = ("loss", "update", "_batch")
 _IN_STRETCH = (
-    *("act", "learn", "explore", "to_action", "reward_to_learn"),
+    *("act", "learn", "end_episode", "explore", "to_action", "reward_to_learn"),
     *("exploration_rate", "learning_rate", "scheduled", "is_warming_up"),
     *("_remember", "_after_step", "_train", "_best"),
 )
 
 
-class DQNSettings(OffPolicySettings):
+class DQNSettings(OffPolicySettings, FusableSettings):
     learning_rate: float = Field(1e-4, gt=0)
     batch_size: int = Field(32, ge=1)
     train_freq: int = Field(4, ge=1)
@@ -57,10 +52,6 @@ class DQNSettings(OffPolicySettings):
     """Makes the network from (n_inputs, n_outputs, **q_net_kwargs)."""
     q_net_kwargs: dict[str, Any] = Field({})
     """For the default network, `hidden_sizes` and `activation`."""
-    fused: bool = True
-    """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
-    compiled_env: bool = True
-    """Train on the environment's compiled twin, if it has one."""
 
 
 class Dueling(nn.Module):
@@ -82,7 +73,7 @@ class DQNAgent(OffPolicyAgent):
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
         self.target_net = copy.deepcopy(self.q_net)
-        self.optimizer = adam(self.q_net, self.settings.max_grad_norm)
+        self.optimizer = self._shipped_optimizer = adam(self.q_net, self.settings.max_grad_norm)
         self._best_by_state: NDArray[np.float64] | None = None
         self._fused: FusedDQN | None = None
 
@@ -222,17 +213,15 @@ class DQNAgent(OffPolicyAgent):
             settings.fused
             and not self.features.images
             and is_as_shipped(self, _IN_FUSED_UPDATE)
+            and self.optimizer is self._shipped_optimizer
             and are_equal_mlps(_body(self.q_net), _body(self.target_net), sizes)
         )
 
     def _can_use_twin(self) -> bool:
-        settings = self.settings
-        sees_raw_steps = not (settings.normalize or settings.frame_stack > 1 or self.bonus)
         return (
-            settings.compiled_env
-            and sees_raw_steps
+            self.settings.allows_twin
+            and self.bonus is None
             and is_as_shipped(self, _IN_STRETCH)
-            and type(self).end_episode is OffPolicyAgent.end_episode
             and self._can_fuse()
             and can_stand_in(self.envs)
         )

@@ -6,43 +6,20 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field
 from torch import Tensor, nn
 
 from rlverdict.agents.base import AgentSettings, Trial
 from rlverdict.agents.budget import Limit
-from rlverdict.agents.deep.agent import DeepAgent, DeepSettings
+from rlverdict.agents.deep.agent import DeepAgent
 from rlverdict.agents.deep.features import RewardScaler
 from rlverdict.agents.deep.optimizer import BAD_WEIGHTS, Optimizer
 from rlverdict.agents.deep.replay import Replay
+from rlverdict.agents.deep.settings import OffPolicySettings
 from rlverdict.agents.history import Diverged
 from rlverdict.agents.training_env import Transition
 
 ADAM_EPSILON = 1e-8
 LOG_INTERVAL = 1000
-
-
-class OffPolicySettings(DeepSettings):
-    """Defaults and meanings are those of Stable-Baselines3."""
-
-    buffer_size: int = Field(1_000_000, ge=1)
-    """The most transitions that replay keeps."""
-    learning_starts: int = Field(100, ge=0)
-    """Steps of uniformly random actions before the first update."""
-    batch_size: int = Field(ge=1)
-    """Transitions in a minibatch."""
-    train_freq: int = Field(ge=1)
-    """Steps between two rounds of updates."""
-    gradient_steps: int = Field(1, ge=-1)
-    """Updates in a round; −1 means `train_freq`."""
-    n_steps: int = Field(1, ge=1)
-    """Rewards in a return, before it bootstraps."""
-    tau: float = Field(gt=0, le=1)
-    """The share of the gap that a target network closes when it moves."""
-
-    @property
-    def updates_per_round(self) -> int:
-        return self.train_freq if self.gradient_steps == -1 else self.gradient_steps
 
 
 class ReplayBatch(NamedTuple):
@@ -87,7 +64,8 @@ class OffPolicyAgent(DeepAgent):
         if self.history.reached(limit):
             return
         if self.history.steps == 0:
-            self._caution()
+            for caution in self.cautions():
+                warnings.warn(caution, stacklevel=2)
         self._advance(limit)
 
     def act(self, observation: Any, h: int) -> Any:
@@ -110,6 +88,16 @@ class OffPolicyAgent(DeepAgent):
     @property
     def is_warming_up(self) -> bool:
         return self.history.steps < self.settings.learning_starts
+
+    def cautions(self) -> list[str]:
+        settings, budget = self.settings, self._budget  # This does not count as reading it.
+        first_update = (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
+        if not budget.steps or budget.steps >= first_update:
+            return []
+        return [
+            f"{type(self).__name__} will learn nothing: its budget of {budget} ends before its "
+            f"first update, at step {first_update:,}. Lower learning_starts or raise the budget."
+        ]
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
@@ -166,18 +154,6 @@ class OffPolicyAgent(DeepAgent):
         self.log_bonus()
         if not all(weights.isfinite().all() for weights in self._modules().parameters()):
             raise Diverged(BAD_WEIGHTS)
-
-    def _caution(self) -> None:
-        """This does not count as reading the budget."""
-        settings, budget = self.settings, self._budget
-        first_update = (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
-        if budget.steps and budget.steps < first_update:
-            warnings.warn(
-                f"{type(self).__name__} will learn nothing: its budget of {budget} ends before "
-                f"its first update, at step {first_update:,}. "
-                "Lower learning_starts or raise the budget.",
-                stacklevel=2,
-            )
 
     @torch.no_grad()
     def _outputs(self, network: nn.Module, row: NDArray[Any]) -> NDArray[np.float32]:

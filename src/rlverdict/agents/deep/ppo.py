@@ -11,10 +11,9 @@ from pydantic import Field
 from torch import Tensor
 
 from rlverdict.agents.base import Trial
-from rlverdict.agents.deep.agent import Schedule
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
 from rlverdict.agents.deep.rollout import Batch, Passes, standardised
-from rlverdict.agents.deep.settings import OnPolicySettings
+from rlverdict.agents.deep.settings import OnPolicySettings, Schedule
 
 
 def clipped_surrogate_loss(ratio: Tensor, advantages: Tensor, eps_clip: float) -> Tensor:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.arrays import extended
+
 _FIRST_ROOM = 1024
 
 
@@ -61,7 +63,7 @@ class Replay:
         room, needed = len(self.columns.stages), self.n_added + n_more
         if room < min(needed, self.capacity):
             room = min(max(needed, 2 * room, _FIRST_ROOM), self.capacity)
-            self.columns = Columns(*(_grown(column, room) for column in self.columns))
+            self.columns = Columns(*(extended(column, room) for column in self.columns))
 
     def sample(
         self,
@@ -99,9 +101,3 @@ class Replay:
         stages = self.columns.stages[newest % self.capacity, None]
         times = newest[:, None] - np.minimum(np.arange(count)[::-1], stages)
         return self.columns.frames[times % self.capacity].reshape(len(newest), -1)
-
-
-def _grown(column: NDArray[Any], length: int) -> NDArray[Any]:
-    grown = np.zeros((length, *column.shape[1:]), column.dtype)
-    grown[: len(column)] = column
-    return grown

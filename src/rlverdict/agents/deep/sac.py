@@ -13,14 +13,10 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from rlverdict.agents.base import Trial, UnsupportedEnvironment
-from rlverdict.agents.deep.off_policy import (
-    OffPolicyAgent,
-    OffPolicySettings,
-    ReplayBatch,
-    adam,
-    follow,
-)
+from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, follow
+from rlverdict.agents.deep.settings import OffPolicySettings
 from rlverdict.common.numbers import parse_number
+from rlverdict.envs.boxes import is_bounded_box
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 _USUAL_NETWORK = {"hidden_sizes": (256, 256), "activation": "relu"}
@@ -183,9 +179,7 @@ class SACAgent(OffPolicyAgent):
 
     def _build_networks(self) -> None:
         actions: Any = self.env.action_space
-        # Some environments write the largest float for "no bound".
-        largest = np.abs([actions.low, actions.high]).max()
-        if actions.dtype.kind != "f" or largest >= np.finfo(np.float32).max:
+        if actions.dtype.kind != "f" or not is_bounded_box(actions):
             raise UnsupportedEnvironment(
                 f"{type(self).__name__} needs actions in a bounded Box of floats, not {actions}."
             )

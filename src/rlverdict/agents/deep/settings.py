@@ -1,20 +1,48 @@
-"""The hyperparameters that PPO and A2C share."""
+"""The hyperparameters that several deep agents share."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from rlverdict.agents.deep.agent import DeepSettings
+from rlverdict.agents.bonuses.bonus import BonusSettings
+
+Schedule = Literal["constant", "linear"]
 
 
-class OnPolicySettings(DeepSettings):
+class DeepSettings(BonusSettings):
+    gamma: float = Field(0.99, ge=0, le=1)
+    """Discount per step."""
+    learning_rate: float = Field(gt=0)
+    """The optimiser's step size."""
+    learning_rate_schedule: Schedule = "constant"
+    """`linear` falls to 0 at the end of the budget."""
+    normalize: bool = False
+    """Standardise observations, and scale rewards, by running statistics."""
+    frame_stack: int = Field(1, ge=1)
+    """How many of the latest observations the networks see."""
+    device: str = "cpu"
+    """A torch device, or `auto` for a GPU where the networks are heavy enough to gain by one."""
+
+
+class FusableSettings(DeepSettings):
+    """Of an agent that has compiled paths."""
+
+    fused: bool = True
+    """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
+    compiled_env: bool = True
+    """Train on the environment's compiled twin, if it has one."""
+
+    @property
+    def allows_twin(self) -> bool:
+        """A twin gives raw steps, which nothing in Python can then change."""
+        return self.compiled_env and not self.normalize and self.frame_stack == 1
+
+
+class OnPolicySettings(FusableSettings):
     """Defaults and meanings are those of Stable-Baselines3."""
 
-    other_spellings: ClassVar[Mapping[str, str]] = {
-        **DeepSettings.other_spellings,
-        "ent_coef": "entr_coef",
-    }
+    other_spellings: ClassVar[Mapping[str, str]] = {"ent_coef": "entr_coef"}
 
     n_envs: int = Field(1, ge=1)
     """Copies of the environment that step in turn."""
@@ -42,12 +70,31 @@ class OnPolicySettings(DeepSettings):
     """Makes the critic from (n_inputs, 1, **value_net_kwargs)."""
     value_net_kwargs: dict[str, Any] = Field({})
     """As `policy_net_kwargs`, for the critic."""
-    fused: bool = True
-    """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
-    compiled_env: bool = True
-    """Train on the environment's compiled twin, if it has one."""
 
     @property
     def rows_per_step(self) -> int:
         """The most transitions that one gradient step learns from."""
         return self.n_steps * self.n_envs
+
+
+class OffPolicySettings(DeepSettings):
+    """Defaults and meanings are those of Stable-Baselines3."""
+
+    buffer_size: int = Field(1_000_000, ge=1)
+    """The most transitions that replay keeps."""
+    learning_starts: int = Field(100, ge=0)
+    """Steps of uniformly random actions before the first update."""
+    batch_size: int = Field(ge=1)
+    """Transitions in a minibatch."""
+    train_freq: int = Field(ge=1)
+    """Steps between two rounds of updates."""
+    gradient_steps: int = Field(1, ge=-1)
+    """Updates in a round; −1 means `train_freq`."""
+    n_steps: int = Field(1, ge=1)
+    """Rewards in a return, before it bootstraps."""
+    tau: float = Field(gt=0, le=1)
+    """The share of the gap that a target network closes when it moves."""
+
+    @property
+    def updates_per_round(self) -> int:
+        return self.train_freq if self.gradient_steps == -1 else self.gradient_steps

@@ -174,11 +174,7 @@ class ACEAgent(Agent):
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        try:
-            self.learner = self.Learner(self.env.env, **dict(self.settings))
-        except Exception:
-            self.close()
-            raise
+        self.learner = self.Learner(self.env.env, **dict(self.settings))
         actions: Any = self.env.action_space
         self._first_action, self._n_actions = int(actions.start), int(actions.n)
 

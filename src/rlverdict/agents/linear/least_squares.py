@@ -7,12 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlverdict.agents.compiled import compiled
-from rlverdict.agents.empirical_model import (
-    EmpiricalModel,
-    lacks_room,
-    record,
-    sum_futures,
-)
+from rlverdict.agents.empirical_model import EmpiricalModel, lacks_room, record, sum_futures
 from rlverdict.agents.linear.regression import (
     FeatureRows,
     InverseGram,

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from rlverdict.agents.arrays import at_least
 from rlverdict.agents.base import Arrays, Trial, UnsupportedEnvironment
 from rlverdict.agents.budget import Budget
 from rlverdict.agents.compiled_learner import Algorithm
-from rlverdict.agents.empirical_model import (
-    empty_model,
-)
+from rlverdict.agents.empirical_model import empty_model
 from rlverdict.agents.linear.features import build_feature_map, feature_matrix
 from rlverdict.agents.linear.least_squares import (
     LinearMemory,
@@ -24,11 +23,7 @@ from rlverdict.agents.linear.least_squares import (
     learn,
     solve,
 )
-from rlverdict.agents.linear.regression import (
-    at_least,
-    inverse_gram,
-    no_rows,
-)
+from rlverdict.agents.linear.regression import inverse_gram, no_rows
 from rlverdict.agents.optimism import OptimisticLearner, OptimisticSettings
 
 Floats = NDArray[np.float64]
@@ -71,15 +66,11 @@ class LSVIUCBAgent(OptimisticLearner):
         settings = self.settings
         self._acts_at_random = settings.bonus_scale_factor == 0
         self._state_by_bytes: dict[bytes, int] = {}
-        try:
-            if not self.env.observation_space.is_np_flattenable:
-                raise UnsupportedEnvironment("LSVIUCBAgent needs observations of a fixed size.")
-            self.feature_map = build_feature_map(
-                settings.feature_map_fn, self.env, settings.feature_map_kwargs or {}
-            )
-        except Exception:
-            self.close()
-            raise
+        if not self.env.observation_space.is_np_flattenable:
+            raise UnsupportedEnvironment("LSVIUCBAgent needs observations of a fixed size.")
+        self.feature_map = build_feature_map(
+            settings.feature_map_fn, self.env, settings.feature_map_kwargs or {}
+        )
 
     @property
     def name(self) -> str:

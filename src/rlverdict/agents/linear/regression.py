@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.arrays import at_least
 from rlverdict.agents.compiled import compiled
-from rlverdict.agents.compiled_learner import extended
 
 Floats = NDArray[np.float64]
 
@@ -32,10 +32,6 @@ class FeatureRows(NamedTuple):
 
 def no_rows() -> FeatureRows:
     return FeatureRows(np.zeros(1, np.uint64), np.zeros(0, np.uint32), np.zeros(0))
-
-
-def at_least(array: NDArray, length: int) -> NDArray:
-    return array if length <= len(array) else extended(array, max(length, 2 * len(array)))
 
 
 class InverseGram(NamedTuple):

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from rlverdict.agents.base import UnsupportedEnvironment
 from rlverdict.agents.compiled import compiled
 from rlverdict.common.errors import SettingError
+from rlverdict.envs.boxes import NO_BOUND, ends
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 _MOST_FEATURES = 2**22
-_WIDEST_RANGE = 1e30  # some environments write the largest float32 for "unbounded"
 
 
 class TileCoder(NamedTuple):
@@ -45,9 +45,8 @@ def tile_coder(
     for key, given in (("num_tiles_per_dim", tiles), ("observation_bounds", bounds)):
         if given is not None and len(given) != size:
             raise SettingError((key,), f"needs {size} entries, one for each observed number.")
-    ends = np.array(np.transpose(bounds) if bounds else [space.low, space.high], np.float64)
-    low, high = ends.reshape(2, size)
-    if not ((low < high) & (high - low < _WIDEST_RANGE)).all():
+    low, high = np.array(np.transpose(bounds), np.float64) if bounds else ends(space)
+    if not ((low < high) & (high - low < NO_BOUND)).all():
         raise UnsupportedEnvironment(
             "tile coding needs a finite range for every observed number. "
             "Give observation_bounds: [[low, high], …]."

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from rlverdict.agents.arrays import extended
 from rlverdict.agents.base import Arrays, UnsupportedEnvironment
 from rlverdict.agents.compiled import compiled
-from rlverdict.agents.compiled_learner import Algorithm, extended
+from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.greedy_agent import index_in
 from rlverdict.agents.metric.box import BoxLearner
 from rlverdict.agents.metric.partition import find_leaf, leaves
 from rlverdict.agents.optimism import CountBonusSettings, ValueBounds, count_bonus, step_size
 from rlverdict.common.errors import UserError
+from rlverdict.envs.boxes import is_bounded_box, side_lengths
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,14 +108,13 @@ class AdaptiveQLAgent(BoxLearner):
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        name, d = type(self).__name__, len(self._low)
-        if not self._is_bounded or d > _MOST_DIMENSIONS:
-            self.close()
+        name, d, is_bounded = type(self).__name__, len(self._low), is_bounded_box(self._box)
+        if not is_bounded or d > _MOST_DIMENSIONS:
             raise UnsupportedEnvironment(
                 f"{name} needs a bounded Box of at most {_MOST_DIMENSIONS} dimensions, but this "
-                f"one is {'' if self._is_bounded else 'un'}bounded and has {d}. Try rs_ucbvi."
+                f"one is {'' if is_bounded else 'un'}bounded and has {d}. Try rs_ucbvi."
             )
-        self._side_lengths = self._sides()
+        self._side_lengths = side_lengths(self._box)
 
     def policy(self, observation: Any, h: int = 0) -> int:
         x, stage = self._state(observation), self._stage(h, self._n_stages)

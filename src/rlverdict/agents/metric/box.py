@@ -1,6 +1,6 @@
 """Observations in a Box, as compiled code takes them."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rlverdict.agents.optimism import OptimisticLearner
 from rlverdict.common.errors import UserError
+from rlverdict.envs.boxes import ends
 
 
 class BoxLearner(OptimisticLearner):
@@ -17,14 +18,8 @@ class BoxLearner(OptimisticLearner):
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        box: Any = self.env.observation_space
-        self._low, self._high = (np.array(end, np.float64).ravel() for end in (box.low, box.high))
-        # Some environments write the largest float for "no bound".
-        self._is_bounded = bool(np.abs([self._low, self._high]).max() < np.finfo(np.float32).max)
-
-    def _sides(self) -> NDArray[np.float64]:
-        """The lengths of a bounded box's sides, with 1 for a side that has none."""
-        return np.where(self._high > self._low, self._high - self._low, 1.0)
+        self._box = cast(Box, self.env.observation_space)
+        self._low = ends(self._box)[0]
 
     def _state(self, observation: Any) -> NDArray[np.float64]:
         point = np.array(observation, np.float64).ravel()

@@ -9,16 +9,15 @@ from rlverdict.agents.base import Trial
 from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.empirical_model import record
+from rlverdict.agents.metric.cover import distance, represent
 from rlverdict.agents.metric.representatives import (
     CoverMemory,
     Floats,
     RepresentativeLearner,
     RepresentativeSettings,
     act,
-    distance,
     end_episode,
     is_full,
-    represent,
 )
 from rlverdict.agents.metric.smoothing import Kernel, kernel_named, kernel_weight
 

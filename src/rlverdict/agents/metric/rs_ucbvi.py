@@ -5,6 +5,7 @@ from typing import NamedTuple
 from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.empirical_model import record
+from rlverdict.agents.metric.cover import represent
 from rlverdict.agents.metric.representatives import (
     CoverMemory,
     Floats,
@@ -13,7 +14,6 @@ from rlverdict.agents.metric.representatives import (
     act,
     end_episode,
     is_full,
-    represent,
 )
 from rlverdict.agents.optimism import count_bonus
 

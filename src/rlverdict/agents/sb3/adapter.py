@@ -54,7 +54,7 @@ class SB3Agent(Agent):
         try:
             self.model = self._build_model(given)
         except Exception:
-            self.close()
+            self.close()  # the caller knows nothing of the further copies
             raise
         self.resumed_exactly = True
         self._rollouts = self._recorded_at = 0

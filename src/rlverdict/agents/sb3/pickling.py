@@ -9,6 +9,8 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
+from rlverdict.agents.arrays import extended
+
 
 class _StandIn:
     """Unpickles as `function(*arguments)`."""
@@ -38,7 +40,7 @@ def filled_part(buffer: ReplayBuffer) -> ReplayBuffer:
         is_column = isinstance(value, np.ndarray) and value.shape[:1] == (buffer.buffer_size,)
         # With optimize_memory_usage, the row after the last holds the next observation.
         if is_column and value.dtype != object and not value[buffer.pos + 1 :].any():
-            return _StandIn(_padded, value[: buffer.pos + 1], len(value))
+            return _StandIn(extended, value[: buffer.pos + 1], len(value))
         return value
 
     stand_in = copy.copy(buffer)
@@ -50,9 +52,3 @@ def _wrapper(cls: type[VecEnvWrapper], state: dict[str, Any]) -> VecEnvWrapper:
     wrapper = object.__new__(cls)
     vars(wrapper).update(state, class_attributes=dict(inspect.getmembers(cls)))
     return wrapper
-
-
-def _padded(rows: np.ndarray, length: int) -> np.ndarray:
-    whole = np.zeros((length, *rows.shape[1:]), rows.dtype)
-    whole[: len(rows)] = rows
-    return whole

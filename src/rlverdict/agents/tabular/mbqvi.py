@@ -27,7 +27,6 @@ class MBQVIAgent(Planner):
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
         if sampler(self.env.env) is None:
-            self.close()
             raise UnsupportedEnvironment(
                 f"{type(self).__name__} needs an environment with a method sample(state, action), "
                 "and no wrapper that changes what it returns."

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.arrays import extended
 from rlverdict.agents.base import Arrays, Trial
 from rlverdict.agents.compiled import compiled
-from rlverdict.agents.compiled_learner import Algorithm, extended
+from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.optimism import (
     CountBonusSettings,
     OptimisticLearner,

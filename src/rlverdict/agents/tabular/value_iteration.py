@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from rlverdict.agents.base import UnsupportedEnvironment
 from rlverdict.agents.tabular.planner import Outcomes, Planner
 from rlverdict.envs.tables import read_table
@@ -19,7 +17,6 @@ class ValueIterationAgent(Planner):
         super().__init__(env, **kwargs)
         table = read_table(self.env.env)
         if table is None:
-            self.close()
             raise UnsupportedEnvironment(
                 f"{type(self).__name__} needs the environment's transition table, which a "
                 "FiniteMDP or a toy-text task has unless a wrapper changes it. "
@@ -28,6 +25,4 @@ class ValueIterationAgent(Planner):
         self._table = table
 
     def _outcomes(self) -> Outcomes:
-        table = self._table
-        pair = np.repeat(np.arange(len(table.row_start) - 1), np.diff(table.row_start))
-        return Outcomes(pair, table.next_state, table.probability, table.reward, table.terminated)
+        return Outcomes(*(getattr(self._table, column) for column in Outcomes._fields))

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable
 
-_PACKAGE = __name__.removesuffix("fused.choice")
+_PACKAGE = "rlverdict.agents."
 
 
 def is_as_shipped(agent: object, methods: Iterable[str]) -> bool:

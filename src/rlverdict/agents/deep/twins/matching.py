@@ -11,8 +11,10 @@ from rlverdict.agents.deep.twins import stepping
 from rlverdict.agents.deep.twins.classic import FALLEN
 from rlverdict.agents.deep.twins.plane import ball_parameters
 from rlverdict.envs.ball import BallBenchmark, PBall2D
+from rlverdict.envs.boxes import ends
 from rlverdict.envs.layers import layers
-from rlverdict.envs.mountain_car import MountainCar
+from rlverdict.envs.mountain_car import ClassicMountainCar, MountainCar
+from rlverdict.envs.puddle_world import PuddleWorld
 from rlverdict.envs.twin_rooms import TwinRooms
 
 _IDLE_WRAPPERS = (
@@ -76,6 +78,8 @@ _TWINS: dict[type, _Twin] = {
     ),
     classic_control.PendulumEnv: _Twin(stepping.PENDULUM, 2, _PENDULUM, lambda env: [env.g]),
     MountainCar: _Twin(stepping.SPARSE_CAR, 2, {}, lambda env: [env.goal_velocity]),
+    ClassicMountainCar: _Twin(stepping.MOUNTAIN_CAR, 2, {}, lambda env: [env.goal_velocity]),
+    PuddleWorld: _Twin(stepping.PUDDLES, 2, {}),
     PBall2D: _Twin(stepping.BALL, 2, {}, ball_parameters),
     BallBenchmark: _Twin(stepping.BALL, 2, {}, ball_parameters),
     TwinRooms: _Twin(stepping.TWIN_ROOMS, 2, {}, lambda env: env.noises),
@@ -103,12 +107,13 @@ def _is(found: Any, wanted: Any) -> bool:
 
 
 def _has_replaced_method(layer: gym.Env) -> bool:
-    """On the instance, or on its class by a function from elsewhere."""
-    owner = type(layer)
+    """On the instance, or on a class or its parent by a function from elsewhere."""
+    owners = (owner for owner in type(layer).__mro__ if issubclass(owner, gym.Env))
     return any(map(callable, vars(layer).values())) or any(
         callable(member) and getattr(member, "__module__", None) != owner.__module__
+        for owner in owners
         for name, member in vars(owner).items()
-        if name in ("step", "reset", "sample") or not name.startswith("__")
+        if not name.startswith("__")
     )
 
 
@@ -121,9 +126,6 @@ def _has_own_spaces(env: gym.Env, kind: int) -> bool:
         return False
     if kind == stepping.PENDULUM:
         is_box = isinstance(actions, gym.spaces.Box) and actions.dtype == "float32"
-        return is_box and [cast(Any, actions).low.tolist(), cast(Any, actions).high.tolist()] == [
-            [-2],
-            [2],
-        ]
+        return is_box and ends(cast(Any, actions)).tolist() == [[-2], [2]]
     n_actions = getattr(core, "_n_actions", 2 if kind == stepping.CART_POLE else 3)
     return isinstance(actions, gym.spaces.Discrete) and (actions.start, actions.n) == (0, n_actions)

@@ -1,4 +1,5 @@
-"""`PBall2D` and `TwinRooms`. Each move changes `state` in place and returns the reward."""
+"""Our own environments. Each move changes `state` in place and returns the reward, and if it
+can terminate, whether it did."""
 
 import math
 from typing import Any
@@ -6,8 +7,11 @@ from typing import Any
 from rlverdict.agents.deep.fused.kernel import exact_kernel
 from rlverdict.agents.deep.twins.classic import Doubles, clip
 from rlverdict.agents.deep.twins.draws import Source, normal
+from rlverdict.envs.puddle_world import NOISE, wade
 
 _P, _SIGMA, _SIGMA_INIT, _N_BUMPS, _START, _DRIFT, _BUMPS = 0, 1, 2, 3, 4, 6, 10
+
+_wade = exact_kernel(wade)
 
 
 def ball_parameters(ball: Any) -> list[float]:
@@ -46,6 +50,13 @@ def move_in_rooms(state: Doubles, action: float, noises: Doubles, source: Source
     state[0] = clip(x + dx + noises[room] * normal(source), low, high)
     state[1] = clip(y + dy + noises[room] * normal(source), 0.0, 1.0)
     return max(0.0, 1 - math.hypot(x - room - 0.8, y - 0.8) / 0.1)
+
+
+@exact_kernel
+def move_in_puddles(state: Doubles, action: float, source: Source) -> tuple[float, bool]:
+    across, up = NOISE * normal(source), NOISE * normal(source)
+    state[0], state[1], reward, arrived = _wade(state[0], state[1], int(action), across, up)
+    return reward, arrived
 
 
 @exact_kernel

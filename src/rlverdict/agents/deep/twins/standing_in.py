@@ -6,7 +6,6 @@ with StandIn(agent.envs) as stand_in:  # If can_stand_in(agent.envs).
             some_kernel(twins, ...)  # See `stepping`.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, cast
@@ -18,10 +17,9 @@ from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.twins.draws import function_addresses, source_of
 from rlverdict.agents.deep.twins.matching import Match, find_twin
 from rlverdict.agents.deep.twins.stepping import BETWEEN_EPISODES, PENDULUM, Twins
+from rlverdict.agents.handover import episode_cut, hand_back
 from rlverdict.agents.history import Diverged, StepRecord
 from rlverdict.agents.training_env import TrainingEnv
-from rlverdict.envs.layers import layers
-from rlverdict.envs.making import time_limit
 
 _BLOCK_STEPS = 4096
 
@@ -31,7 +29,7 @@ def can_stand_in(envs: Sequence[TrainingEnv]) -> bool:
 
     Collectors play no part in this. A twin records its steps, so they cannot change what is learnt.
     """
-    first, *others = ((find_twin(env.env), _cut(env)) for env in envs)
+    first, *others = ((find_twin(env.env), episode_cut(env)) for env in envs)
     return first[0] is not None and all(o == first for o in others) and bool(function_addresses())
 
 
@@ -50,7 +48,7 @@ class StandIn:
         self._twins = twins = Twins(
             match.kind,
             np.array(match.parameters, np.float64),
-            _cut(envs[0]),
+            episode_cut(envs[0]),
             np.array([source_of(env.unwrapped.np_random) for env in envs]),
             np.zeros((len(envs), match.state_size)),
             np.zeros((len(envs), gym.spaces.flatdim(envs[0].observation_space)), np.float32),
@@ -69,18 +67,11 @@ class StandIn:
     def __exit__(self, *_: object) -> None:
         twins = self._twins
         for copy, env in enumerate(self._envs):
-            core: Any = env.unwrapped
-            core.state, h = twins.states[copy].copy(), int(twins.h[copy])
-            env.observation, env.h, env.episode_return = None, 0, 0.0
+            state, h, observation = twins.states[copy], int(twins.h[copy]), None
             if h != BETWEEN_EPISODES:
                 is_exact = env.observation_space.dtype == np.float64
-                env.observation = (core.state if is_exact else twins.observations[copy]).copy()
-                env.h, env.episode_return = h, float(twins.returns[copy])
-            counters = {"_elapsed_steps": env.h, "_steps_taken": env.h}
-            for layer in layers(env.env):
-                for name, value in {**counters, "steps_beyond_terminated": None}.items():
-                    if name in vars(layer):
-                        setattr(layer, name, value)
+                observation = (state if is_exact else twins.observations[copy]).copy()
+            hand_back(env, state.copy(), observation, max(h, 0), float(twins.returns[copy]))
 
     @contextmanager
     def block(self, limit: Limit) -> Iterator[Twins]:
@@ -108,7 +99,3 @@ class StandIn:
             if is_last:
                 finished.append(env._records)
                 env._records = []
-
-
-def _cut(env: TrainingEnv) -> int:
-    return min(env.horizon or sys.maxsize, time_limit(env.env) or sys.maxsize)

@@ -18,7 +18,7 @@ from rlverdict.agents.deep.twins.classic import Doubles
 from rlverdict.agents.deep.twins.draws import uniform
 
 # One branch for each, so that a loop is compiled once for all environments.
-CART_POLE, ACROBOT, MOUNTAIN_CAR, PENDULUM, SPARSE_CAR, BALL, TWIN_ROOMS = range(7)
+CART_POLE, ACROBOT, MOUNTAIN_CAR, PENDULUM, SPARSE_CAR, BALL, TWIN_ROOMS, PUDDLES = range(8)
 STEPS, EPISODES = 0, 1
 BETWEEN_EPISODES = -1
 
@@ -68,6 +68,9 @@ def observe(twins: Twins, copy: int) -> None:
         plane.start_ball(state, twins.parameters, source)
     elif kind == TWIN_ROOMS:
         state[0], state[1] = 0.1 if uniform(source, 0.0, 1.0) < 0.5 else 1.1, 0.1
+    elif kind == PUDDLES:
+        state[0] = uniform(source, 0.3, 0.4 - 0.3)
+        state[1] = uniform(source, 0.7, 0.8 - 0.7)
     else:
         state[0], state[1] = uniform(source, -0.6, 0.6 - 0.4), 0.0
     twins.h[copy], twins.returns[copy] = 0, 0.0
@@ -90,6 +93,8 @@ def step(twins: Twins, copy: int, action: float) -> tuple[float, bool, bool]:
     elif kind == TWIN_ROOMS:
         reward = plane.move_in_rooms(state, action, parameters, twins.sources[copy])
         terminated = False
+    elif kind == PUDDLES:
+        reward, terminated = plane.move_in_puddles(state, action, twins.sources[copy])
     else:
         reward, terminated = classic.move_mountain_car(state, action, parameters[0])
         if kind == SPARSE_CAR:
