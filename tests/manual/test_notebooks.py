@@ -1,9 +1,8 @@
-import shutil
-
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.manual.reader import copy_project
 from tests.project import ROOT
 
 EXPECTED = {
@@ -11,16 +10,21 @@ EXPECTED = {
     "02_explore_a_result": "Runs:   20 trained",
     "03_your_own_agent": "'truncation and termination': 'passed'",
 }
+# Workers take seconds to start. The last notebook keeps them, to show that its class reaches them.
+WITHOUT_WORKERS = """
+from rlverdict.experiment.launchers.sequential import SequentialLauncher
+from rlverdict.experiment.options import RunOptions
+RunOptions.make_launcher = lambda *_: SequentialLauncher()
+"""
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook_runs_cleanly_and_draws(path, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "conf", tmp_path / "conf")
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    (tmp_path / "notebooks").mkdir()
-    (tmp_path / "src").mkdir()
+    copy_project(tmp_path)
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(path, as_version=4)
+    if path.stem != "03_your_own_agent":
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(WITHOUT_WORKERS))
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
