@@ -51,11 +51,12 @@ class Done:
 
 
 class Study:
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, journal_file=None):
         self.folder, self._monkeypatch = folder, monkeypatch
         shutil.copy(Path(__file__).with_name("toys.py"), folder)
-        (folder / "journal").touch()
-        monkeypatch.setenv("TOY_JOURNAL", str(folder / "journal"))
+        self.journal_file = journal_file or folder / "journal"
+        self.journal_file.write_text("")
+        monkeypatch.setenv("TOY_JOURNAL", str(self.journal_file))
         self.settings = {
             "n_fit": 1,
             "budget": {"steps": 300},
@@ -82,8 +83,8 @@ class Study:
         return path
 
     def run(self, out="out", n_jobs=None, adjust=lambda cell: cell, may_train=True, **changes):
-        launcher = "joblib" if n_jobs else "sequential"
-        options = RunOptions(output_dir=self.folder / out, launcher=launcher, n_jobs=n_jobs or 1)
+        where = changes.pop("on", {"launcher": "joblib" if n_jobs else "sequential"})
+        options = RunOptions(output_dir=self.folder / out, n_jobs=n_jobs or 1, **where)
         remarks, earlier = Remarks(), len(self.journal("start"))
         with Engine(options, [remarks], may_train) as engine:
             comparison = Comparison(load_experiment(self.write(**changes)), engine, adjust)
@@ -100,7 +101,7 @@ class Study:
         self.fault(None)
 
     def journal(self, event):
-        lines = (self.folder / "journal").read_text().split("\n")[:-1]
+        lines = self.journal_file.read_text().split("\n")[:-1]
         return [entry for entry in map(json.loads, lines) if entry["event"] == event]
 
     def files(self, pattern):

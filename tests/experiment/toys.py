@@ -26,7 +26,13 @@ def note(event, **facts):
         journal.write(json.dumps({"event": event, "pid": os.getpid(), **facts}) + "\n")
 
 
+def journal_text():
+    return Path(os.environ["TOY_JOURNAL"]).read_text()
+
+
 def fault(kind):
+    if file := os.environ.get("TOY_FAULT_FILE"):  # for workers that outlive a test
+        return Path(file).read_text() == kind
     return os.environ.get("TOY_FAULT") == kind
 
 
@@ -88,6 +94,32 @@ class Simulator(Walk):
         if hasattr(self, "child"):
             self.child.kill()
             self.child.wait()
+
+
+class Slippery(Walk):
+    """Notes which process plays it, and goes wrong at its 40th step as TOY_FAULT says."""
+
+    steps = 0
+
+    def reset(self, **options):
+        note("reset")
+        return super().reset(**options)
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 40:
+            if fault("env raises"):
+                raise KeyError("slipped")
+            if fault("env dies once") and '"dying"' not in journal_text():
+                note("dying")
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
+
+    def raise_bonus(self):
+        self.bonus += 1
+
+    def close(self):
+        note("closed")
 
 
 class Spoilt(Walk):
@@ -171,6 +203,14 @@ class Tally(Learner):
         return {"q": self.q, "steps": np.array(self.history.steps)}
 
 
+class Heavy(Learner):
+    """Its checkpoints take several megabytes."""
+
+    def __init__(self, env, **kwargs):
+        super().__init__(env, **kwargs)
+        self.ballast = self.rng.random(800_000)
+
+
 class Chatty(Learner):
     def end_episode(self):
         for name in ("loss", "score", "Q(s, a)", "Q[s, a]", "/../" + "x" * 300):
@@ -226,7 +266,7 @@ class Faulty(Learner):
             time.sleep(0.3)
         if fault("interrupt"):
             signal.raise_signal(signal.SIGINT)
-        is_first_death = Path(os.environ["TOY_JOURNAL"]).read_text().count('"dying"') == 0
+        is_first_death = '"dying"' not in journal_text()
         if fault("dies") or (fault("dies once") and is_first_death):
             note("dying")
             os.kill(os.getpid(), signal.SIGKILL)

@@ -30,6 +30,9 @@ class TrainingEnv(gym.Wrapper):
     and `play`, or Gymnasium's `reset` and `step`; both are recorded.
     """
 
+    answer_ahead: Any = None
+    """What `env` has already answered to the next `reset` or `step`; see `distant_env`."""
+
     def __init__(self, env: gym.Env, history: History, seed: int, horizon: int | None) -> None:
         super().__init__(env)
         self.history = history
@@ -63,12 +66,13 @@ class TrainingEnv(gym.Wrapper):
         if self.h > 0:
             self._finish_episode()
         seed, self.first_seed = self.first_seed if seed is None else seed, None
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = self._take_answer() or self.env.reset(seed=seed, options=options)
         self.observation = checked_copy(observation, "observation")
         return self.observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, raw_reward, terminated, truncated, info = self.env.step(action)
+        answer = self.env.step(action) if self.answer_ahead is None else self._take_answer()
+        observation, raw_reward, terminated, truncated, info = answer
         self.history.steps += 1
         reward = checked_reward(raw_reward)
         self.observation = observation = checked_copy(observation, "observation")
@@ -84,9 +88,13 @@ class TrainingEnv(gym.Wrapper):
 
     def replace(self, env: gym.Env, seed: int) -> None:
         """Go on in a fresh `env`, dropping the episode in progress."""
-        self.env, self.first_seed = env, seed
+        self.env, self.first_seed, self.answer_ahead = env, seed, None
         env.action_space.seed(seed + 1)
         self._forget_episode()
+
+    def _take_answer(self) -> Any:
+        answer, self.answer_ahead = self.answer_ahead, None
+        return returned(answer)
 
     def _finish_episode(self) -> None:
         self.history.add_episode(self.episode_return, self.h)
@@ -96,6 +104,13 @@ class TrainingEnv(gym.Wrapper):
 
     def _forget_episode(self) -> None:
         self.observation, self.h, self.episode_return, self._records = None, 0, 0.0, []
+
+
+def returned(answer: Any) -> Any:
+    """An answer from another process, where an exception travels as a value."""
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 def checked_reward(reward: Any) -> float:

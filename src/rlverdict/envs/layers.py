@@ -18,6 +18,11 @@ def layers(env: gym.Env) -> list[gym.Env]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
+def forgets_when_pickled(env: gym.Env) -> bool:
+    """Box2D, MuJoCo and Atari pickle without complaint, but keep only their arguments."""
+    return any(isinstance(layer, gym.utils.EzPickle) for layer in layers(env))
+
+
 def without_harmless_wrappers(env: gym.Env) -> gym.Env:
     """The outermost layer that has a say in observations, rewards or terminations."""
     # Exact types, since a subclass of a harmless wrapper may do anything.

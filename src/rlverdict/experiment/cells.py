@@ -114,6 +114,7 @@ def _cell(
         checkpoint=experiment.checkpoint,
         time_limit=experiment.time_limit,
         retries=experiment.retries,
+        n_actors=experiment.n_actors if agent.n_actors is None else agent.n_actors,
         folders=experiment.folders,
         env_keys={"train": train_key, "eval": eval_key},
     )

@@ -10,6 +10,8 @@ from rlverdict.experiment.facts import Failure, RunCounts
 from rlverdict.experiment.launchers.base import Launcher, Lost, Task
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.preflight import preflight
+from rlverdict.experiment.running import journey
+from rlverdict.experiment.running.actors import actors_wanted
 from rlverdict.experiment.running.evaluate import refuse_missing_point
 from rlverdict.experiment.running.job import Job, Outcome, perform, record_failure
 from rlverdict.experiment.running.messages import Progress
@@ -86,7 +88,7 @@ class Engine:
             if _is_complete(job, answers[job.key]):
                 self._finish(job, answers[job.key])
         if unanswered:
-            self._launcher = self._launcher or self.options.make_launcher()
+            self._launcher = self._launcher or self.options.make_launcher(self._remark)
             self._queued = unanswered
             self._results = self._launcher.map([self._task(job) for job in unanswered])
             for watcher in self.watchers:
@@ -135,8 +137,11 @@ class Engine:
                 "Run the fit or compare pipeline first."
             )
         for reason, n_runs in reasons.items():
-            for watcher in self.watchers:
-                watcher.remarked(f"Redoing {n_runs} run{'s' * (n_runs > 1)}: {reason}.")
+            self._remark(f"Redoing {n_runs} run{'s' * (n_runs > 1)}: {reason}.")
+
+    def _remark(self, text: str) -> None:
+        for watcher in self.watchers:
+            watcher.remarked(text)
 
     def _task(self, job: Job) -> Task:
         cell = job.run.cell
@@ -145,6 +150,8 @@ class Engine:
             on_message=partial(self._hear, job),
             retries=cell.retries,
             longest_silence=cell.time_limit and cell.time_limit + _GRACE_SECONDS,
+            pack=partial(journey.pack, job, self.store),
+            n_actors=actors_wanted(cell),
         )
 
     def _hear(self, job: Job, message: Any) -> None:

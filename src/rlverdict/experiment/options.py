@@ -1,10 +1,13 @@
 """The settings that say where and how to run, and never change a score."""
 
+from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
+from rlverdict.common.errors import SettingError, missing_extra
 from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
 from rlverdict.experiment.launchers.base import Launcher
@@ -12,7 +15,11 @@ from rlverdict.experiment.launchers.base import Launcher
 
 class RunOptions(FrozenModel):
     output_dir: Path = Path("data")
-    launcher: Literal["sequential", "joblib"] = "joblib"
+    launcher: Literal["sequential", "joblib", "dask"] = "joblib"
+    """Runs go one after another in this process, to processes on this machine, or to Dask."""
+    scheduler: str | None = None
+    """The address, or the scheduler file, of a Dask cluster to join. It implies `launcher=dask`,
+    which otherwise starts a cluster on this machine."""
     n_jobs: int = -1
     """Worker processes; -1 is one for each core, -2 one fewer, and so on."""
     tracking: bool = True
@@ -30,6 +37,16 @@ class RunOptions(FrozenModel):
     def _as_path(cls, folder: Any) -> Any:
         return typed_path(str(folder)) if isinstance(folder, str | int | float) else folder
 
+    @model_validator(mode="after")
+    def _has_a_use_for_the_scheduler(self) -> Self:
+        if self.scheduler and self.launcher == "sequential":
+            raise SettingError(("scheduler",), "needs launcher=dask, not sequential.")
+        return self
+
+    @property
+    def uses_dask(self) -> bool:
+        return self.launcher == "dask" or bool(self.scheduler)
+
     @property
     def workers(self) -> int:
         from joblib import cpu_count
@@ -38,10 +55,16 @@ class RunOptions(FrozenModel):
             return 1
         return self.n_jobs if self.n_jobs > 0 else max(cpu_count() + 1 + self.n_jobs, 1)
 
-    def make_launcher(self) -> Launcher:
+    def make_launcher(self, remark: Callable[[str], None] = print) -> Launcher:
         from rlverdict.experiment.launchers.processes import ProcessLauncher
         from rlverdict.experiment.launchers.sequential import SequentialLauncher
 
+        if self.uses_dask:
+            if find_spec("distributed") is None:
+                raise missing_extra("The dask launcher", "dask")
+            from rlverdict.experiment.launchers.cluster.launcher import DaskLauncher
+
+            return DaskLauncher(self.scheduler, self.workers, remark)
         if self.launcher == "sequential":
             return SequentialLauncher()
         return ProcessLauncher(self.workers)

@@ -109,6 +109,7 @@ class Cell:
     checkpoint: CheckpointSpec = field(default_factory=CheckpointSpec)
     time_limit: float | None = None
     retries: int = 0
+    n_actors: int = 0
     folders: tuple[Path, ...] = ()
     env_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Where the `train` and `eval` environments were written, for error messages."""

@@ -45,7 +45,11 @@ def refuse_edited_code(dotted_names: frozenset[str], digests: Mapping[str, str])
     if expected in _checked:
         return
     found = module_digests(dotted_names)
+    if absent := sorted(digests.keys() - found.keys()):
+        raise UserError(f"a worker cannot find the module {absent[0]}. Install it there.")
     if edited := [name for name in digests if found.get(name) != digests[name]]:
+        if source_file(edited[0]) is None:
+            raise UserError(f"a worker has another version of {edited[0]}. Install the same one.")
         raise UserError(f"{edited[0]} was edited while the experiment ran. Run it again.")
     forget_edited_modules(digests)
     _checked.add(expected)

@@ -55,9 +55,10 @@ class SliceFile:
         missing = [index for index in np.ndindex(keys.shape) if index not in kept]
         self._set_aside({key: finished[key] for key in finished.keys() - set(keys.flat)})
         fits = bool(kept) and (self.array().dtype, self.array().shape) == (dtype, shape)
-        recorded = self.records()["key"] if fits else None
+        recorded = np.array(self.records()["key"]) if fits else None
         if recorded is None or any(recorded[index] != keys[index] for index in kept):
-            self._rebuild(keys.shape, dtype, shape, kept)
+            self._write_next(keys.shape, dtype, shape, kept)
+            self._complete_move()  # only now that nothing maps them, which Windows insists on
         records, array = self.records("r+"), np.load(self.path, mmap_mode="r+")
         slices = self._slices_of(array)
         for index in missing:
@@ -111,7 +112,7 @@ class SliceFile:
             return {}
         return {key: index for index, key in np.ndenumerate(records["key"]) if key}
 
-    def _rebuild(
+    def _write_next(
         self, grid: Index, dtype: np.dtype, shape: Index, kept: dict[Index, Index]
     ) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -130,7 +131,6 @@ class SliceFile:
         unfinished = self._next.with_suffix(".tmp.npy")
         np.save(unfinished, records)
         unfinished.replace(_record_of(self._next))
-        self._complete_move()
 
     def _complete_move(self) -> None:
         """Two files cannot be renamed at once. Once the new record exists, both are bound to be."""

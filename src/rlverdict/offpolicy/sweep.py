@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from rlverdict.experiment.spec.offpolicy import Objective
 from rlverdict.experiment.store.fingerprint import digest
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design
+from rlverdict.offpolicy.journey import WorkJourney
 from rlverdict.offpolicy.slices import Array, Index, SliceFile
 from rlverdict.offpolicy.work import Ending, Learn, Record, Score, Work
 
@@ -214,7 +215,16 @@ class Sweep:
         if not works:
             return []
         experiment, records = self.design.experiment, works[0].target.records("r+")
-        tasks = [Task(work, _ignore, experiment.retries, experiment.time_limit) for work in works]
+        envs = self._recording_code.dotted_names | self._scoring_code.dotted_names
+        tasks = [
+            Task(
+                work,
+                retries=experiment.retries,
+                longest_silence=experiment.time_limit,
+                pack=partial(WorkJourney, work, envs | work.code.dotted_names),
+            )
+            for work in works
+        ]
         failed = []
         with closing(self._launcher.map(tasks)) as endings:
             for position, ending in self._track(title, endings, len(tasks)):
@@ -232,7 +242,3 @@ class Sweep:
                     self.failures[work.target.path.stem, work.index] = failure
                     failed.append((work.index, failure))
         return failed
-
-
-def _ignore(message: Any) -> None:
-    pass

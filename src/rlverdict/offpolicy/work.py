@@ -1,7 +1,7 @@
-"""What a worker does: fill one slice of a file. Workers are sent paths, never arrays."""
+"""What a worker does: fill one slice of a file. On this machine it maps the files themselves."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -19,7 +19,7 @@ from rlverdict.experiment.user_code import refuse_edited_code, search_beside
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import build_learner
 from rlverdict.offpolicy.rollouts import Rollouts
-from rlverdict.offpolicy.slices import Index, SliceFile, corner
+from rlverdict.offpolicy.slices import Array, Index, SliceFile, corner
 
 _ROWS_AT_ONCE = 1000
 
@@ -41,7 +41,16 @@ class Work:
     cell: Cell
     code: Identity
 
+    @property
+    def inputs(self) -> list[tuple[SliceFile, Index]]:
+        """The slices that `fill` reads."""
+        return []
+
     def __call__(self, channel: Channel) -> Ending:
+        inputs = [file.slices()[index] for file, index in self.inputs]
+        return self.perform(channel, self.target.slices("r+")[self.index], inputs)
+
+    def perform(self, channel: Channel, target: Array, inputs: Sequence[Array]) -> Ending:
         began, step = time.perf_counter(), 0
 
         def reached(now: int) -> None:
@@ -55,12 +64,12 @@ class Work:
             search_beside(self.cell.folders)
             refuse_edited_code(self.code.dotted_names, self.code.modules)
             with borrowed_globals(self.seed):
-                self.fill(self.target.slices("r+")[self.index], reached)
+                self.fill(target, reached, *inputs)
         except (Exception, SystemExit) as error:
             return Ending(time.perf_counter() - began, failure_of(error, self.seed, step))
         return Ending(time.perf_counter() - began)
 
-    def fill(self, target: Any, reached: Reached) -> None:
+    def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
         raise NotImplementedError
 
 
@@ -71,7 +80,7 @@ class Record(Work):
     behaviour: experience.Behaviour
     spacing: int | None
 
-    def fill(self, target: Any, reached: Reached) -> None:
+    def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
         with closing(self.cell.recipe.env.make()) as env:
             rows = experience.stream(
                 env, experience.behaviour_policy(self.behaviour, env), self.seed
@@ -92,8 +101,12 @@ class Learn(Work):
     source: SliceFile
     checkpoints: tuple[int, ...]
 
-    def fill(self, target: Any, reached: Reached) -> None:
-        rows = self.source.slices()[self.index[1]]
+    @property
+    def inputs(self) -> list[tuple[SliceFile, Index]]:
+        return [(self.source, self.index[1:])]
+
+    def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
+        [rows] = inputs
         target["timesteps"] = self.checkpoints
         with closing(self.cell.recipe.env.make()) as env:
             learner = build_learner(self.cell, env, self.seed)
@@ -119,9 +132,13 @@ class Score(Work):
     starts: SliceFile | None
     horizon: int
 
-    def fill(self, target: Any, reached: Reached) -> None:
-        stored = self.policies.slices()[self.index]
-        starts = None if self.starts is None else self.starts.slices()[self.index[1]]["s_t"]
+    @property
+    def inputs(self) -> list[tuple[SliceFile, Index]]:
+        starts = [(self.starts, self.index[1:])] if self.starts else []
+        return [(self.policies, self.index), *starts]
+
+    def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
+        stored, starts = inputs[0], inputs[1]["s_t"] if self.starts else None
         returns = np.empty(target.shape)
         with (
             closing(self.cell.recipe.env.make()) as train_env,

@@ -26,6 +26,7 @@ from rlverdict.agents.deep.rollout import (
     generalised_advantages,
 )
 from rlverdict.agents.deep.settings import OnPolicySettings
+from rlverdict.agents.distant_env import DistantEnv, reset_ahead, step_ahead
 from rlverdict.agents.history import Diverged
 from rlverdict.envs.making import time_limit
 
@@ -152,8 +153,19 @@ class OnPolicyAgent(DeepAgent):
             rollout.add(transition, self.reward_to_learn(transition))
 
     def _plan(self, turn: int) -> None:
-        rows = self.features([env.observe() for env in self.envs[turn:]], learn=True)
-        self.rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
+        envs, rollout = self.envs[turn:], self.rollout
+        has_actors = isinstance(self.env.env, DistantEnv)
+        if has_actors:
+            reset_ahead(envs)
+        rows = self.features([env.observe() for env in envs], learn=True)
+        rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
+        if has_actors:
+            step_ahead(envs, map(self.distribution.to_action, rollout.choices[rollout.played :]))
+
+    @property
+    def copies_for_actors(self) -> int:
+        """How many copies of the environment could step at once in other processes."""
+        return 0 if self.implementation["environment"] == "compiled" else self.settings.n_envs
 
     def _learn_if_due(self, is_fused: bool) -> None:
         settings, rollout = self.settings, self.rollout
@@ -242,7 +254,7 @@ class OnPolicyAgent(DeepAgent):
                 if is_fused:
                     self._learn_if_due(is_fused)
 
-        # The policy
+    # The policy
 
     def policy(self, observation: Any, h: int = 0, deterministic: bool = True) -> Any:
         """The most likely action, or a draw from the policy. The stage plays no part."""

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from rlverdict.experiment.launchers.base import SECONDS_TO_SAVE, Lost, Task
 from rlverdict.experiment.launchers.signals import alarm, on_interrupt
-from rlverdict.experiment.running.messages import Stopped
+from rlverdict.experiment.running.messages import Actor, Died, Stopped
 
 
 class _Attempt:
@@ -35,6 +35,11 @@ class _Attempt:
     def stop_requested(self) -> bool:
         return self.is_interrupted
 
+    def start_actor(self) -> Actor:
+        from rlverdict.experiment.launchers.worker_process import LocalActor
+
+        return LocalActor()
+
     def _interrupt(self) -> None:
         """The first signal lets the task save its work; a second does not wait."""
         if self.is_interrupted:
@@ -50,7 +55,16 @@ class SequentialLauncher:
     def map(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any]]:
         with threadpool_limits(1):
             for index, task in enumerate(tasks):
-                yield index, _Attempt(task).result()
+                yield index, _result(task)
 
     def close(self) -> None:
         pass
+
+
+def _result(task: Task) -> Any:
+    for _ in range(task.retries + 1):
+        try:
+            return _Attempt(task).result()
+        except Died as death:  # of an actor
+            cause = str(death)
+    return Lost.to_deaths(task.retries + 1, cause)

@@ -1,9 +1,29 @@
 """Ctrl-C, SIGTERM and alarms. Only the main thread receives them."""
 
+import _thread
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+
+if sys.platform == "win32":
+    # There is no alarm signal, so a thread stands in. It cannot break into a blocked call.
+    _ALARM = signal.SIGBREAK
+    _timers: list[threading.Timer] = []
+
+    def _set_timer(seconds: float) -> None:
+        while _timers:
+            _timers.pop().cancel()
+        if seconds:
+            _timers.append(threading.Timer(seconds, _thread.interrupt_main, [_ALARM]))
+            _timers[-1].start()
+
+else:
+    _ALARM = signal.SIGALRM
+
+    def _set_timer(seconds: float) -> None:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def on_interrupt(handler: Callable[[], None]) -> AbstractContextManager[bool]:
@@ -21,9 +41,9 @@ def alarm(handler: Callable[[], None]) -> Iterator[Callable[[float], None]]:
         nonlocal is_set
         if is_handled:
             is_set = True
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+            _set_timer(seconds)
 
-    with _handling(handler, signal.SIGALRM) as is_handled:
+    with _handling(handler, _ALARM) as is_handled:
         try:
             yield set_alarm
         finally:

@@ -11,12 +11,17 @@ import queue
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from rlverdict.experiment.launchers import system
 from rlverdict.experiment.launchers.base import Lost
-from rlverdict.experiment.running.messages import Stopped
+from rlverdict.experiment.running.messages import Actor, Channel, Died, Stopped
+
+STOP = b""
+"""Sent in place of a task, by a parent that wants to hear the last of the one in hand."""
 
 _SECONDS_FOR_AN_ORPHAN_TO_SAVE = 3
 
@@ -36,8 +41,8 @@ class Finished(NamedTuple):
 class _PipeChannel(io.TextIOBase):
     encoding = "utf-8"
 
-    def __init__(self, pipe: Connection) -> None:
-        self.pipe = pipe
+    def __init__(self, pipe: Connection, start_actor: Callable[[], Actor]) -> None:
+        self.pipe, self._start_actor = pipe, start_actor
         self.is_stopping = False
         self.tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unfinished_line = ""
@@ -49,6 +54,9 @@ class _PipeChannel(io.TextIOBase):
 
     def stop_requested(self) -> bool:
         return self.is_stopping
+
+    def start_actor(self) -> Actor:
+        return self._start_actor()
 
     def write(self, text: str) -> int:
         lines, newline, self._unfinished_line = (self._unfinished_line + text).rpartition("\n")
@@ -68,32 +76,41 @@ class _PipeChannel(io.TextIOBase):
     def listen(self, parent: int) -> None:
         with suppress(EOFError, OSError):
             while True:
-                self.tasks.put(self.pipe.recv_bytes())
+                if (task := self.pipe.recv_bytes()) == STOP:
+                    self.stop()
+                self.tasks.put(task)
         self.stop()
-        while os.getppid() == parent:  # a living parent decides how long to wait
+        while system.is_parent_alive(parent):  # a living parent decides how long to wait
             time.sleep(0.1)
         time.sleep(_SECONDS_FOR_AN_ORPHAN_TO_SAVE)
-        _end_process_group()
+        system.kill_family(os.getpid())
 
 
-def serve(pipe: Connection, parent: int) -> None:
-    # Out of Ctrl-C's reach, and in a group that can be ended as one.
-    os.setsid()
-    channel = _PipeChannel(pipe)
+def serve(pipe: Connection, parent: int, start_actor: Callable[[], Actor]) -> None:
+    channel = _PipeChannel(pipe, start_actor)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: channel.stop())
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    system.leave_parents_group()
     threading.Thread(target=channel.listen, args=(parent,), daemon=True).start()
-    with suppress(Stopped), redirect_stdout(channel):
-        while not channel.is_stopping and (task := channel.tasks.get()):
-            try:
-                function = pickle.loads(task)
-            except Exception as error:
-                channel.finish(Lost(f"a worker could not load it: {type(error).__name__}: {error}"))
-            else:
-                channel.finish(function(channel))
-    _end_process_group()
+    try:
+        with suppress(Stopped), redirect_stdout(channel):
+            while not channel.is_stopping and (task := channel.tasks.get()):
+                channel.finish(load_and_call(task, channel))
+    except Died as death:  # of an actor
+        channel.send(death)
+    system.kill_family(os.getpid())
 
 
-def _end_process_group() -> None:
-    os.killpg(os.getpid(), signal.SIGKILL)
+def load_and_call(pickled: bytes, channel: Channel, *arguments: Any) -> Any:
+    try:
+        function = pickle.loads(pickled)
+    except Exception as error:
+        return Lost(f"a worker could not load it: {type(error).__name__}: {error}")
+    return function(channel, *arguments)
+
+
+def result_of_request(ending: Finished) -> Any:
+    """What an actor answered."""
+    if isinstance(ending.result, Lost):
+        raise RuntimeError(ending.result.reason)
+    return ending.result

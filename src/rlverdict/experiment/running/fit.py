@@ -16,9 +16,10 @@ from rlverdict.collectors.callback_runner import CallbackRunner
 from rlverdict.collectors.callbacks import CallbackRecord
 from rlverdict.collectors.dispatcher import Dispatcher
 from rlverdict.experiment.running import building, rollouts
+from rlverdict.experiment.running.actors import acting
 from rlverdict.experiment.running.copies import following, fresh_env
 from rlverdict.experiment.running.curves import thinned_curves
-from rlverdict.experiment.running.messages import Channel, Progress, Stopped
+from rlverdict.experiment.running.messages import CHECKPOINTED, Channel, Progress, Stopped
 from rlverdict.experiment.running.observers import build_callbacks, build_collectors
 from rlverdict.experiment.running.randomness import (
     borrowed_globals,
@@ -77,6 +78,8 @@ class Training:
         arguments = building.fit_arguments(self.agent, self.cell.recipe)
         can_pause, reported = building.can_pause(type(self.agent)), None
         if can_pause:
+            if self.cell.n_actors:
+                self._cleanup.enter_context(acting(self.agent, self.cell, self.channel))
             self._train_in_slices(arguments)
         else:
             reported = self._train_in_one_call(arguments)
@@ -192,6 +195,7 @@ class Training:
         state = TrainingState(self.agent, self.callbacks, global_state())
         self.folder.checkpoint(state, keep=max([self.cell.checkpoint.keep, *asked]))
         self._last_checkpoint, self.record.wants_checkpoint = time.monotonic(), False
+        self.channel.send(CHECKPOINTED)
 
     def _evaluate_copy(self, n_sim: int, horizon: int | None = None) -> float:
         run = self.run

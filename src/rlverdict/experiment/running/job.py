@@ -97,8 +97,9 @@ def _fit(folder: RunFolder, channel: Channel, caught: list[warnings.WarningMessa
         _import_code(folder.run)
         with Training(folder, channel) as training:
             history = training.history
+            with borrowed_globals():
+                best_return = _optimal_return(folder.run, training.agent)
             statistics = training.finish()
-            best_return = _optimal_return(folder.run, training.agent)
         said = [str(w.message) for w in caught if w.category is UserWarning]
         folder.note(warnings=list(dict.fromkeys([*folder.trace.warnings, *said])))
         return Outcome(_seal(folder, training.agent, statistics, best_return), trained=True)

@@ -1,9 +1,26 @@
 """What a job and its launcher say to each other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rlverdict.experiment.running.curves import Curves
+
+CHECKPOINTED = "checkpointed"
+"""The message that follows each checkpoint, while the run's folder is at rest."""
+
+
+class Actor(Protocol):
+    """A process that serves one job, a request at a time."""
+
+    def ask(self, request: "Callable[[Channel], Any]") -> None:
+        """Have the actor call `request`, without waiting."""
+
+    def answer(self, seconds: float | None = None) -> Any:
+        """What the request returned. Raises `Died`, or `TimeoutError` after `seconds`."""
+
+    def close(self) -> None:
+        """End the process."""
 
 
 class Channel(Protocol):
@@ -13,9 +30,16 @@ class Channel(Protocol):
     def stop_requested(self) -> bool:
         """Whether the job should save its work and raise `Stopped`."""
 
+    def start_actor(self) -> Actor:
+        """A new process, wherever the launcher has room. The job closes it."""
+
 
 class Stopped(BaseException):
     """The job was asked to stop, and has saved what it could."""
+
+
+class Died(BaseException):
+    """A process that the job needed has ended. That is no result: the launcher tries again."""
 
 
 def heartbeat(channel: Channel) -> None:

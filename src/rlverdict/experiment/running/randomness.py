@@ -18,6 +18,15 @@ def global_state() -> GlobalState:
     return state
 
 
+def has_drawn_since(before: GlobalState) -> bool:
+    now = global_state()
+    return (
+        now["random"] != before["random"]
+        or not all(map(np.array_equal, now["numpy"][1:3], before["numpy"][1:3]))
+        or ("torch" in before and not np.array_equal(now["torch"], before["torch"]))
+    )
+
+
 def set_global_state(state: GlobalState) -> None:
     random.setstate(state["random"])
     np.random.set_state(state["numpy"])

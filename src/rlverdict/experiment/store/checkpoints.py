@@ -15,6 +15,7 @@ import gymnasium as gym
 from rlverdict.agents.base import Agent
 from rlverdict.collectors.callback_runner import CallbackRunner
 from rlverdict.common.files import checksum, write_whole
+from rlverdict.envs.layers import forgets_when_pickled, layers
 from rlverdict.experiment.facts import FORMAT_VERSION, Record
 from rlverdict.experiment.running.randomness import GlobalState, borrowed_globals
 from rlverdict.experiment.runs import Run
@@ -65,7 +66,7 @@ class Checkpoint:
                 return make_env
             copy, depth = name
             if copy not in fresh_envs:
-                fresh_envs[copy] = list(pickling.layers(make_env()))
+                fresh_envs[copy] = layers(make_env())
             return fresh_envs[copy][depth]
 
         try:
@@ -118,10 +119,9 @@ def _pickled(state: TrainingState) -> tuple[bytes, bool]:
     envs: list[tuple[Hashable, Any]] = [
         ((copy, depth), layer)
         for copy, training_env in enumerate(agent.envs)
-        for depth, layer in enumerate(pickling.layers(training_env.env))
+        for depth, layer in enumerate(layers(training_env.env))
     ]
-    # Box2D, MuJoCo and Atari pickle without complaint, but keep only their arguments.
-    if not any(isinstance(layer, gym.utils.EzPickle) for _, layer in envs):
+    if not any(map(forgets_when_pickled, agent.envs)):
         try:
             return pickling.dump(state, factory), True
         except Exception:  # if the agent is the cause, the next attempt raises it again

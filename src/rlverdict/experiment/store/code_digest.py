@@ -153,3 +153,9 @@ def source_file(module_name: str) -> Path | None:
     module = _read(module_name)
     is_ours = module_name.partition(".")[0] == "rlverdict"
     return None if module is None or is_ours or _is_installed(module.path) else module.path
+
+
+def users_places(top_level_name: str) -> list[Path]:
+    """The file or the folders of a module or package of the user's; none for an installed one."""
+    places = [] if top_level_name == "rlverdict" else _locate(top_level_name)
+    return [place for place in places if place.exists() and not _is_installed(place)]

@@ -2,18 +2,10 @@
 
 import io
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
-
-
-def layers(env: gym.Env) -> Iterator[gym.Env]:
-    """`env` and everything that it wraps, outermost first."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
 
 
 def dump(value: Any, left_out: Iterable[tuple[Hashable, Any]]) -> bytes:

@@ -13,6 +13,7 @@ from rlverdict.agents.base import Agent
 from rlverdict.agents.budget import Budget
 from rlverdict.agents.history import Diverged, History
 from rlverdict.common.errors import UserError
+from rlverdict.envs.layers import layers
 from rlverdict.experiment.running.building import build_agent, describes_policy
 from rlverdict.experiment.runs import Recipe
 from rlverdict.experiment.store import pickling
@@ -49,7 +50,7 @@ def thaw(
 ) -> Agent:
     """An agent that follows the stored policy. It borrows `env`, a training environment."""
     if policy.suffix == ".pkl":
-        parts: dict[Hashable, Any] = dict(enumerate(pickling.layers(env)))
+        parts: dict[Hashable, Any] = dict(enumerate(layers(env)))
         parts.update(history=History(), factory=recipe.env.make)
         return pickling.load(policy.data, parts.__getitem__)
     agent = build_agent(recipe, seed, budget, env)
@@ -65,7 +66,7 @@ def _pickled(agent: Agent) -> bytes:
     left_out: list[tuple[Hashable, Any]] = [("history", agent.history)]
     left_out.append(("factory", agent.env_factory))
     for training_env in agent.envs:
-        left_out += enumerate(pickling.layers(training_env.env))
+        left_out += enumerate(layers(training_env.env))
     try:
         return pickling.dump(agent, left_out)
     except Exception as error:

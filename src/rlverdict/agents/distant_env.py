@@ -1,0 +1,106 @@
+"""Copies of the environment that live in other processes, and so can step at the same time.
+
+The agent still chooses every action and hears of every step in the usual order. Only the waiting
+overlaps, so what is learnt stays the same.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import cloudpickle
+import gymnasium as gym
+
+from rlverdict.agents.training_env import TrainingEnv, returned
+from rlverdict.common.errors import UserError
+from rlverdict.envs.layers import forgets_when_pickled
+from rlverdict.envs.making import time_limit
+
+Call = Callable[[gym.Env], Any]
+Ask = Callable[[Mapping[int, Call]], Mapping[int, Any]]
+"""Makes a call on each of some numbered copies at once. An exception comes back as the answer."""
+
+
+class DistantEnv(gym.Env):
+    """Stands for a copy. It pickles as the real one does."""
+
+    def __init__(self, like: gym.Env, copy: int, ask: Ask) -> None:
+        self.observation_space, self.action_space = like.observation_space, like.action_space
+        self.max_episode_steps = time_limit(like)
+        self.copy, self.ask = copy, ask
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._call(partial(_reset, seed=seed, options=options))
+
+    def step(self, action: Any) -> Any:
+        return self._call(partial(_step, action=action))
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        is_method, value = self._call(partial(_attribute, name=name))
+        if is_method:
+            return lambda *args, **kwargs: self._call(
+                lambda env: env.get_wrapper_attr(name)(*args, **kwargs)
+            )
+        return value
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return self._call(lambda env: env.has_wrapper_attr(name))
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        return self._call(lambda env: env.set_wrapper_attr(name, value, force=force))
+
+    @property
+    def unwrapped(self) -> NoReturn:
+        raise UserError(
+            "with n_actors the environment is in another process, out of reach of `unwrapped`. "
+            "Use its methods, get_wrapper_attr or set_wrapper_attr."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._call(whole_pickle),)
+
+    def _call(self, call: Call) -> Any:
+        return returned(self.ask({self.copy: call})[self.copy])
+
+
+def reset_ahead(envs: Iterable[TrainingEnv]) -> None:
+    """Start an episode in all the distant copies that need one."""
+    _work_ahead({e: partial(_reset, seed=e.first_seed) for e in envs if e.observation is None})
+
+
+def step_ahead(envs: Sequence[TrainingEnv], actions: Iterable[Any]) -> None:
+    """Take in all the distant copies the steps that the agent is about to play."""
+    _work_ahead({e: partial(_step, action=a) for e, a in zip(envs, actions, strict=False)})
+
+
+def whole_pickle(env: gym.Env) -> bytes:
+    if forgets_when_pickled(env):
+        raise pickle.PicklingError("this environment's pickle leaves out its state")
+    return cloudpickle.dumps(env)
+
+
+def _work_ahead(calls: Mapping[TrainingEnv, Call]) -> None:
+    distant = {env: env.env for env in calls if isinstance(env.env, DistantEnv)}
+    if distant:
+        ask = next(iter(distant.values())).ask
+        answers = ask({stand_in.copy: calls[env] for env, stand_in in distant.items()})
+        for env, stand_in in distant.items():
+            env.answer_ahead = answers[stand_in.copy]
+
+
+# An `info` may hold anything, and the agents that use actors never read it.
+
+
+def _reset(env: gym.Env, seed: int | None, options: dict[str, Any] | None = None) -> Any:
+    observation, _ = env.reset(seed=seed, options=options)
+    return observation, {}
+
+
+def _step(env: gym.Env, action: Any) -> Any:
+    return *env.step(action)[:-1], {}
+
+
+def _attribute(env: gym.Env, name: str) -> tuple[bool, Any]:
+    value = env.get_wrapper_attr(name)
+    return (True, None) if callable(value) else (False, value)

@@ -1,0 +1,81 @@
+"""Turning journeys into Dask tasks, and remembering which files have been sent."""
+
+import io
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from distributed import Future
+
+from rlverdict.experiment.launchers import system
+from rlverdict.experiment.launchers.base import Journey, Task
+from rlverdict.experiment.launchers.cluster import session
+from rlverdict.experiment.launchers.cluster.code_archives import CodeArchives
+from rlverdict.experiment.launchers.cluster.connection import Connection
+from rlverdict.experiment.launchers.cluster.host import Order, host
+from rlverdict.experiment.launchers.cluster.mailbox import Mailbox
+from rlverdict.experiment.launchers.cluster.relay import offer_actors
+
+_ALWAYS_SENT_BYTES = 50_000
+
+
+class Dispatcher:
+    """What lasts from one batch of tasks to the next."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.session = connection, f"rlverdict-{uuid.uuid4().hex}"
+        self.mailbox = Mailbox(self.session, connection.client)
+        self._code = CodeArchives()
+        self._sent: set[str] = set()
+        system.allow_many_open_files()  # each run in hand holds a lock
+
+    def submit(self, task: Task, journey: Journey, actors: tuple[str, ...], whole: bool) -> Future:
+        code = self._code.behind(journey.dotted_names)
+        order = Order(
+            key=f"rlverdict-{uuid.uuid4().hex}",
+            session=self.session,
+            software=self.connection.software,
+            function=_pickled(journey.function),
+            code={
+                name: data if self._is_due(name, whole or len(data) < _ALWAYS_SENT_BYTES) else None
+                for name, data in code.items()
+            },
+            cargo={
+                n: read() if self._is_due(n, whole) else None for n, read in journey.cargo.items()
+            },
+            longest_silence=task.longest_silence,
+            actor_hosts=actors,
+        )
+        if actors:
+            self.connection.on_workers(offer_actors, workers=list(set(actors)))
+        return self.connection.client.submit(host, order, key=order.key)
+
+    def is_reachable(self) -> bool:
+        return self.connection.client.status == "running"
+
+    def close(self) -> None:
+        with closing(self.connection), suppress(OSError):
+            if self.is_reachable():
+                self.connection.on_workers(session.leave, self.session)
+                self.mailbox.close()
+
+    def _is_due(self, name: str, is_asked_for: bool) -> bool:
+        is_new = name not in self._sent
+        self._sent.add(name)
+        return is_new or is_asked_for
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A Windows path cannot be unpickled elsewhere, nor the other way round."""
+        if isinstance(value, Path):
+            return Path, (value.as_posix(),)
+        return super().reducer_override(value)
+
+
+def _pickled(function: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(function)
+    return buffer.getvalue()

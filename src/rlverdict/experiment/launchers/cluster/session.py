@@ -1,0 +1,118 @@
+"""What a Dask worker keeps for one client between its tasks: processes, code and shared data."""
+
+import io
+import multiprocessing
+import shutil
+import tempfile
+import threading
+import time
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from distributed import get_client, get_worker
+
+from rlverdict.experiment.launchers.cluster import software
+from rlverdict.experiment.launchers.cluster.mailbox import Mailbox
+from rlverdict.experiment.launchers.worker_process import WorkerPool, WorkerProcess
+
+_SECONDS_TO_LINGER = 30
+"""How long idle processes wait for a client, which may have been killed."""
+
+
+class Session:
+    def __init__(self, name: str) -> None:
+        self.name, self.is_stopping = name, False
+        self.tasks: set[str] = set()
+        self.folder = Path(tempfile.mkdtemp(prefix="rlverdict-", dir=get_worker().local_directory))
+        self.software = software.installed()
+        self.last_used = time.monotonic()
+        self._pool, self._lock, self._cleanup = WorkerPool(), threading.Lock(), ExitStack()
+        threading.Thread(target=self._leave_when_forgotten, daemon=True).start()
+
+    @cached_property
+    def mailbox(self) -> Mailbox:
+        return self._cleanup.enter_context(closing(Mailbox(self.name, get_client())))
+
+    def keep(self, files: Mapping[str, bytes | None]) -> bool:
+        """Whether all of `files` are here now."""
+        with self._lock:
+            for name, content in files.items():
+                if (path := self.folder / name).exists():
+                    continue
+                if content is None:
+                    return False
+                if name.endswith(".zip"):
+                    unzip(content, path)
+                else:
+                    path.write_bytes(content)
+        return True
+
+    def take_process(self) -> WorkerProcess:
+        with self._lock:
+            allow_children()
+            return self._pool.take()
+
+    def give_back(self, process: WorkerProcess) -> None:
+        self._pool.give_back(process)
+
+    def close(self) -> None:
+        self._pool.close()
+        self._cleanup.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _leave_when_forgotten(self) -> None:
+        while _sessions.get(self.name, self) is self and self.folder.exists():
+            time.sleep(1)
+            if time.monotonic() - self.last_used > _SECONDS_TO_LINGER:
+                leave(self.name)
+
+
+_sessions: dict[str, Session] = {}
+_lock = threading.Lock()
+
+
+@contextmanager
+def joined(name: str, task: str) -> Iterator[Session]:
+    with _lock:
+        if name not in _sessions:
+            _sessions[name] = Session(name)
+        session = _sessions[name]
+        session.tasks.add(task)
+    try:
+        yield session
+    finally:
+        with _lock:
+            session.tasks.remove(task)
+            session.last_used = time.monotonic()
+
+
+def stop(name: str) -> list[str]:
+    """Have a session's tasks save their work, and its later ones not start. Lists the former."""
+    with _lock:
+        if name not in _sessions:
+            return []
+        _sessions[name].is_stopping = True
+        return list(_sessions[name].tasks)
+
+
+def leave(name: str) -> None:
+    """End a session's processes and remove its files, unless a task is still using them."""
+    with _lock:
+        session = _sessions.get(name)
+        if session is None or session.tasks:
+            return
+        del _sessions[name]
+    session.close()
+
+
+def allow_children() -> None:
+    """Dask starts its workers as daemons, which Python forbids to have child processes."""
+    multiprocessing.current_process().daemon = False
+
+
+def unzip(archive: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder)

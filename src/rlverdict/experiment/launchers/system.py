@@ -1,0 +1,77 @@
+"""Where operating systems differ in how processes are shielded, watched and ended."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+if sys.platform == "win32":
+    import psutil
+
+    @contextmanager
+    def interrupts_held_back() -> Iterator[None]:
+        yield
+
+    def leave_parents_group() -> None:
+        pass
+
+    def is_parent_alive(parent: int) -> bool:
+        return psutil.pid_exists(parent)
+
+    def kill_family(pid: int) -> None:
+        with suppress(psutil.Error):
+            head = psutil.Process(pid)
+            for process in (*head.children(recursive=True), head):
+                with suppress(psutil.Error):
+                    process.kill()
+
+    def describe_exit(code: int) -> str:
+        return f"exit status {code}"
+
+    def allow_many_open_files() -> None:
+        pass
+
+else:
+    import resource
+
+    @contextmanager
+    def interrupts_held_back() -> Iterator[None]:
+        """A process started in the block is deaf to Ctrl-C until it calls `leave_parents_group`."""
+        from multiprocessing import resource_tracker
+
+        from joblib.externals.loky.backend import resource_tracker as loky_resource_tracker
+
+        # Started first, because starting them lifts the block.
+        resource_tracker.ensure_running()
+        loky_resource_tracker.ensure_running()
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def leave_parents_group() -> None:
+        """Out of Ctrl-C's reach, and into a group that can be ended as one."""
+        os.setsid()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+    def is_parent_alive(parent: int) -> bool:
+        return os.getppid() == parent
+
+    def kill_family(pid: int) -> None:
+        """End a process that has left its parent's group, and all that it started."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+    def describe_exit(code: int) -> str:
+        if code == -signal.SIGKILL:
+            return "it was killed, perhaps for want of memory"
+        return f"exit status {code}" if code >= 0 else str(signal.strsignal(-code))
+
+    def allow_many_open_files() -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,158 @@
+"""A job on a machine that cannot see the store.
+
+It takes along what the store holds for its run, works in a store of its own, and sends home what
+has changed at each checkpoint and at the end.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from rlverdict.common.files import write_whole
+from rlverdict.experiment.launchers.base import Journey
+from rlverdict.experiment.running.job import Job, Outcome, failure_of, perform
+from rlverdict.experiment.running.messages import CHECKPOINTED, Actor, Channel
+from rlverdict.experiment.store.fingerprint import Fingerprint
+from rlverdict.experiment.store.records import MANIFEST
+from rlverdict.experiment.store.run_store import RunStore
+
+Files = dict[str, bytes]
+"""Contents, by path within a store."""
+
+
+class _Changes(NamedTuple):
+    written: Files
+    deleted: list[str]
+
+    def apply(self, root: Path) -> None:
+        """In the order of a run at home, so that a kill at any moment leaves a sound folder."""
+        manifests = [name for name in self.written if name.endswith(f"/{MANIFEST}")]
+        others = self.written.keys() - manifests
+        for name in sorted(others, key=lambda name: name.endswith(".ckpt")):
+            write_whole(root / name, self.written[name])
+        for name in self.deleted:
+            (root / name).unlink(missing_ok=True)
+        for name in manifests:
+            write_whole(root / name, self.written[name])
+
+
+def pack(job: Job, store: RunStore) -> Journey | None:
+    """None while another command is at this run."""
+    path = store.lock_path(job.run)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        return None
+    try:
+        return _JobJourney(job, store, lock)
+    except BaseException:
+        lock.release()
+        raise
+
+
+class _JobJourney(Journey):
+    def __init__(self, job: Job, store: RunStore, lock: FileLock) -> None:
+        self._job, self._store, self._lock = job, store, lock
+        self._trouble: OSError | None = None
+        cell, observers = job.run.cell, Fingerprint()
+        observers.of((cell.collectors, cell.callbacks))
+        identities = (cell.identity, cell.evaluation_identity)
+        self.dotted_names = observers.dotted_names.union(*(i.dotted_names for i in identities))
+        luggage = {_name(path, store): path.read_bytes() for path in _needed(job, store)}
+        self.function = partial(_perform_away, job, luggage)
+
+    def store(self, message: Any) -> bool:
+        if not isinstance(message, _Changes):
+            return False
+        try:
+            if self._trouble is None:  # later changes build on the ones that were lost
+                message.apply(self._store.root)
+        except OSError as error:
+            self._trouble = error
+        return True
+
+    def end(self, result: Outcome) -> Outcome:
+        stored = result.stored
+        if self._trouble is not None:
+            steps = stored.manifest.steps if stored else 0
+            return Outcome(failure=failure_of(self._trouble, self._job.run.seed, steps))
+        if stored is None:
+            return result
+        return replace(result, stored=replace(stored, path=self._store.root / stored.path))
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def _needed(job: Job, store: RunStore) -> Iterator[Path]:
+    run = job.run
+    if stored := store.find(run):
+        folders, with_checkpoints = {stored.path}, run.cell.evaluation.at is not None
+    else:
+        folders = {store.path(run), *(each.run_folder for each in store.starting_points(run))}
+        with_checkpoints = True
+    for path in (path for folder in folders for path in folder.rglob("*")):
+        if path.is_file() and (with_checkpoints or path.suffix != ".ckpt"):
+            yield path
+
+
+def _name(path: Path, store: RunStore) -> str:
+    return path.relative_to(store.root).as_posix()
+
+
+# On the other machine
+
+
+def _perform_away(
+    job: Job, luggage: Files, channel: Channel, folder: Path, cargo: Mapping[str, Path]
+) -> Outcome:
+    store = RunStore(folder)
+    _Changes(luggage, []).apply(folder)
+    luggage.clear()  # it may hold a replay buffer
+    mirror = _Mirror(channel, store, folder / job.run.lineage)
+    try:
+        outcome = perform(job, mirror, store)
+    finally:
+        mirror.send_changes()
+    if outcome.stored is None:
+        return outcome
+    # As text, since the machine at home may spell paths differently.
+    place: Any = _name(outcome.stored.path, store)
+    return replace(outcome, stored=replace(outcome.stored, path=place))
+
+
+class _Mirror:
+    """A channel that follows each checkpoint with the changes to the run's folders."""
+
+    def __init__(self, channel: Channel, store: RunStore, lineage: Path) -> None:
+        self._channel, self._store, self._lineage = channel, store, lineage
+        self._at_home = self._stamps()
+
+    def send(self, message: Any) -> None:
+        if message == CHECKPOINTED:
+            self.send_changes()
+        else:
+            self._channel.send(message)
+
+    def stop_requested(self) -> bool:
+        return self._channel.stop_requested()
+
+    def start_actor(self) -> Actor:
+        return self._channel.start_actor()
+
+    def send_changes(self) -> None:
+        before, now = self._at_home, self._stamps()
+        changed = [name for name, stamp in now.items() if before.get(name) != stamp]
+        written = {name: (self._store.root / name).read_bytes() for name in changed}
+        self._channel.send(_Changes(written, sorted(before.keys() - now.keys())))
+        self._at_home = now
+
+    def _stamps(self) -> dict[str, tuple[int, ...]]:
+        files = ((path, path.stat()) for path in self._lineage.glob("*/**/*") if path.is_file())
+        return {_name(p, self._store): (s.st_ino, s.st_size, s.st_mtime_ns) for p, s in files}
