@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from rlverdict.common.wording import listed
+
 
 class Notes:
     """Sentences, each said once however many files or runs it is true of."""
@@ -19,14 +21,6 @@ class Notes:
             sentence.replace("{}", listed(sorted(cases)), 1) if cases else sentence
             for sentence, cases in self._cases.items()
         ]
-
-
-def listed(items: Iterable[str], most: int = 6) -> str:
-    """`a, b and c`, or the first few and how many more there are."""
-    words = list(items)
-    if len(words) > most:
-        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def quoted(names: Iterable[str], most: int = 12) -> str:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from rlverdict.common.errors import UserError
+from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.source import Source
-from rlverdict.importers.notes import Notes, listed
+from rlverdict.importers.notes import Notes
 from rlverdict.importers.runs import Run
 
 # Logs end at the last whole episode or evaluation, so complete runs differ somewhat too.
@@ -38,8 +39,9 @@ def describe_scores(runs: list[Run]) -> list[str]:
     for basis, count in counts.items():
         agents = dict.fromkeys(r.agent for r in runs if r.outcome.basis == basis)
         how = basis or "as its table states"
-        plural = "s" if count > 1 else ""
-        sentences.append(f"For {count} run{plural} of {listed(agents)}, a run's score is {how}.")
+        sentences.append(
+            f"For {counted(count, 'run')} of {listed(agents)}, a run's score is {how}."
+        )
     if sentences:
         sentences.append("Scores measured in different ways may not be comparable.")
     return sentences

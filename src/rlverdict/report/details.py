@@ -1,22 +1,13 @@
 """The page's tables of failures, tuning, sweeps, settings and compute."""
 
+from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.facts import CellFacts, Facts, TuningFacts
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.notes import budget
 from rlverdict.report.plans.sweeps import sweeps
 from rlverdict.report.tables import LONGEST_NAME, Table, estimate
-from rlverdict.report.words import (
-    MISSING,
-    assignments,
-    count,
-    duration,
-    labels,
-    listing,
-    number,
-    setting,
-    shorten,
-)
+from rlverdict.report.words import MISSING, assignments, duration, labels, number, setting, shorten
 from rlverdict.stats import Analysis
 from rlverdict.stats.selection import held_out_best
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
@@ -115,7 +106,7 @@ def tuning_outcomes(facts: Facts, analysis: Analysis) -> Table:
         f"with its {scope.level(analysis)} interval, comes from fresh seeds: quote that one."
     )
     if custom := dict.fromkeys(s.custom_score for s in facts.tuning if s.custom_score):
-        caption += f" A custom score ({listing(custom)}) need not be on the final score's scale."
+        caption += f" A custom score ({listed(custom)}) need not be on the final score's scale."
     header = ["Agent", "Chosen values", "Tuning score", "On further seeds", "Final score"]
     return Table("Chosen values", header, rows, [False, False, True, True, True], caption)
 
@@ -215,11 +206,11 @@ def _remarks(cells: list[CellFacts]) -> str:
     exact = sum(cell.exact_score for cell in cells)
     resumed = sum(cell.inexact_resumes for cell in cells)
     stopped = sum(cell.stopped_early for cell in cells)
-    where = f" on {count(exact, 'environment')}" * (exact < len(cells))
+    where = f" on {counted(exact, 'environment')}" * (exact < len(cells))
     remarks = {
         f"exact expected returns{where}": exact,
-        f"{count(resumed, 'run')} resumed inexactly": resumed,
-        f"{count(stopped, 'run')} stopped early": stopped,
+        f"{counted(resumed, 'run')} resumed inexactly": resumed,
+        f"{counted(stopped, 'run')} stopped early": stopped,
     }
     return "; ".join(remark for remark, applies in remarks.items() if applies) or MISSING
 
@@ -234,7 +225,7 @@ def settings(facts: Facts) -> Table:
             text = (assignments(cell.settings) or "none") + policy
             envs_with.setdefault(text, []).append(shorten(cell.env, LONGEST_NAME))
         for text, envs in envs_with.items() if not agent.source else ():
-            where = f"On {listing(envs, len(envs))}: " * (len(envs_with) > 1)
+            where = f"On {listed(envs, len(envs))}: " * (len(envs_with) > 1)
             rows.append([agent.name, where + text])
     return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.facts import Facts
 from rlverdict.report.notes import budgets, names
-from rlverdict.report.words import count, listing
 from rlverdict.stats import Analysis
 
 _MOST_NAMED = 8
@@ -52,11 +52,11 @@ def _tuning(facts: Facts) -> Iterator[str]:
     designs: dict[str, list[str]] = {}
     for study in facts.tuning:
         design = (
-            f"{count(len(study.trials), 'trial')} of {count(study.n_fit, 'seed')} each (sampler: "
-            f"{study.sampler}; pruner: {study.pruner})"
+            f"{counted(len(study.trials), 'trial')} of {counted(study.n_fit, 'seed')} each "
+            f"(sampler: {study.sampler}; pruner: {study.pruner})"
         )
         if any(trial.confirmed_score is not None for trial in study.trials):
-            design += f", and the best were rerun on {count(study.n_confirm, 'further seed')}"
+            design += f", and the best were rerun on {counted(study.n_confirm, 'further seed')}"
         designs.setdefault(design, []).append(study.agent)
     for design, agents in designs.items():
         yield f"Hyperparameters of {names(agents)} were searched with {design}."
@@ -80,9 +80,9 @@ def _evaluation(facts: Facts) -> Iterator[str]:
         )
     if facts.n_sim and any(cell.agent not in published for cell in sampled):
         which = "Every other" if exact else "Each"
-        yield f"{which} evaluation is the mean return of {count(facts.n_sim, 'fresh episode')}."
+        yield f"{which} evaluation is the mean return of {counted(facts.n_sim, 'fresh episode')}."
     if horizons:
-        limits = f"{horizons[0]:,} to " * (len(horizons) > 1) + count(horizons[-1], "step")
+        limits = f"{horizons[0]:,} to " * (len(horizons) > 1) + counted(horizons[-1], "step")
         yield f"Evaluation episodes were limited to {limits}."
     if moved := [env.eval_env for env in facts.envs if env.eval_env]:
         yield f"Evaluation used {names(moved)}, in place of the training environment."
@@ -91,6 +91,6 @@ def _evaluation(facts: Facts) -> Iterator[str]:
 def _software(facts: Facts) -> Iterator[str]:
     if facts.versions:
         versions = [f"{name} {version}" for name, version in facts.versions.items()]
-        yield f"Software: {listing(versions, len(versions))}."
+        yield f"Software: {listed(versions, len(versions))}."
     if facts.git_commit:
         yield f"The project was at commit {facts.git_commit}."

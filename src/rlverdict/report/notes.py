@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.facts import AgentFacts, CellFacts, Facts
-from rlverdict.report.words import count, listing, shorten
+from rlverdict.report.words import shorten
 from rlverdict.stats import Analysis
 
 
@@ -14,7 +15,7 @@ def notes(facts: Facts, analysis: Analysis) -> list[str]:
 def budget(agent: AgentFacts) -> str:
     """Such as `50,000 steps`; empty for an agent that has none."""
     amounts = (agent.budget or {}).items()
-    return listing(count(amount, unit.removesuffix("s")) for unit, amount in amounts)
+    return listed(counted(amount, unit.removesuffix("s")) for unit, amount in amounts)
 
 
 def budgets(facts: Facts) -> dict[str, list[str]]:
@@ -27,7 +28,7 @@ def budgets(facts: Facts) -> dict[str, list[str]]:
 
 
 def names(agents: list[str]) -> str:
-    return listing(dict.fromkeys(agents))
+    return listed(dict.fromkeys(agents))
 
 
 def _from_facts(facts: Facts) -> Iterator[str]:
@@ -63,14 +64,14 @@ def _tuning(facts: Facts) -> Iterator[str]:
     efforts = {study.agent: (len(study.trials), study.n_fit) for study in facts.tuning}
     if len(set(efforts.values())) > 1:
         each = "; ".join(
-            f"{count(trials, 'trial')} of {count(seeds, 'seed')} for {names([agent])}"
+            f"{counted(trials, 'trial')} of {counted(seeds, 'seed')} for {names([agent])}"
             for agent, (trials, seeds) in efforts.items()
         )
         yield f"Tuning budgets differ: {each}."
     for study in facts.tuning:
         if errors := [trial.error or "" for trial in study.trials if trial.state == "failed"]:
             yield (
-                f"{len(errors)} of {count(len(study.trials), 'tuning trial')} of "
+                f"{len(errors)} of {counted(len(study.trials), 'tuning trial')} of "
                 f"{names([study.agent])} failed. The first error: {shorten(errors[0], 200)}"
             )
     untuned = [a.name for a in facts.agents if a.budget and not a.sweep and a.name not in efforts]
@@ -81,5 +82,5 @@ def _tuning(facts: Facts) -> Iterator[str]:
 def _runs(facts: Facts, number_in: Callable[[CellFacts], int]) -> str:
     """Such as `3 runs of ppo and a2c`; empty if there are none."""
     cells = [cell for cell in facts.cells if number_in(cell)]
-    total = count(sum(map(number_in, cells)), "run")
+    total = counted(sum(map(number_in, cells)), "run")
     return f"{total} of {names([cell.agent for cell in cells])}" if cells else ""

@@ -7,13 +7,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rlverdict.common.wording import counted
 from rlverdict.experiment.result import Result
 from rlverdict.report import details, scope, tables
 from rlverdict.report.charts import Chart
 from rlverdict.report.interactive import column_width, plotly_panel, trace_name, width_limits
 from rlverdict.report.methods import methods
 from rlverdict.report.notes import notes
-from rlverdict.report.words import abbreviated, count, labels, number, printable, shorten
+from rlverdict.report.words import abbreviated, labels, number, printable, shorten
 from rlverdict.stats import Analysis
 
 _MOST_VERDICTS_OPEN = 10
@@ -40,7 +41,7 @@ def render_page(
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {
         "number": number,
-        "counted": count,
+        "counted": counted,
         "shorten": shorten,
         "abbreviated": partial(abbreviated, short=short),
         "headline": partial(scope.headline, analysis),

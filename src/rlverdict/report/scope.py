@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from rlverdict.common.wording import percent
 from rlverdict.experiment.facts import Facts
-from rlverdict.report.words import percent
 from rlverdict.stats import Analysis
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 from rlverdict.stats.verdicts import Verdict

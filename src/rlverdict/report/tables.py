@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from rlverdict.common.wording import counted
 from rlverdict.report import scope
 from rlverdict.report.words import (
     MISSING,
-    count,
     decimals_for,
     labels,
     number,
@@ -87,7 +87,7 @@ def _by_task(analysis: Analysis, longest_name: int, agents_per_table: int) -> li
         group = agents[start : start + size]
         shown = cells[cells["agent"].isin(group)]
         fewest, most = shown["n"].min(), shown["n"].max()
-        runs = f"{f'{fewest} to ' if fewest < most else ''}{count(most, 'run')}"
+        runs = f"{f'{fewest} to ' if fewest < most else ''}{counted(most, 'run')}"
         of_parts = f" ({part} of {parts})" if parts > 1 else ""
         tables.append(
             Table(

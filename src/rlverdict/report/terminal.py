@@ -7,12 +7,13 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.details import held_out
 from rlverdict.report.notes import notes
 from rlverdict.report.tables import Table, standings_table, summary_table
-from rlverdict.report.words import abbreviated, count, labels, listing, shorten
+from rlverdict.report.words import abbreviated, labels, shorten
 from rlverdict.stats import Analysis
 
 _LONGEST_NAME = 40
@@ -69,7 +70,7 @@ def _print_verdicts(
 def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
     for agent, standing in scope.standings(analysis).items():
         parts = [
-            f"{_RELATIONS[kind]} {listing((short[other] for other in others), 3)}"
+            f"{_RELATIONS[kind]} {listed((short[other] for other in others), 3)}"
             for kind, others in standing.items()
             if others
         ]
@@ -134,4 +135,4 @@ def _print_indented(console: Console, text: str, lead: str, style: str = "") -> 
 
 def _print_rest(console: Console, left_out: int, noun: str) -> None:
     if left_out > 0:
-        console.print(Text(f"See the report for {count(left_out, noun)}.", "dim"))
+        console.print(Text(f"See the report for {counted(left_out, noun)}.", "dim"))

@@ -101,22 +101,6 @@ def p_value(p: float) -> str:
     return MISSING if math.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.3g}"
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.4g}%"
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
-def listing(items: Iterable[str], most: int = 8) -> str:
-    """`a, b and c`, ending with a count of the rest when there are too many."""
-    names = list(items)
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
 def duration(seconds: float) -> str:
     for unit, length in (("h", 3600), ("min", 60)):
         if seconds >= 2 * length:

@@ -26,13 +26,17 @@ def stream(seed: int, *names: object) -> np.random.Generator:
 
 
 def resample_counts(
-    sizes: Sequence[int], n_resamples: int, rng: np.random.Generator, shared_runs: bool = False
+    sizes: Sequence[int],
+    n_resamples: int,
+    rng: np.random.Generator,
+    shared_runs: bool = False,
+    block: int | None = None,
 ) -> Iterator[np.ndarray]:
     """Blocks of counts [run, resample], with the runs of each task after those of the last.
 
     Each task draws its own n runs with replacement; with `shared_runs`, all take the same draw.
     """
-    block = max(_FEWEST_COLUMNS, _BLOCK // sum(sizes))
+    block = block or max(_FEWEST_COLUMNS, _BLOCK // sum(sizes))
     for start in range(0, n_resamples, block):
         width = min(block, n_resamples - start)
         if shared_runs:

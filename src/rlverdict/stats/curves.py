@@ -7,15 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import UserError
-from rlverdict.stats import bootstrap
-from rlverdict.stats.aggregates import Pool, iqm_df
-from rlverdict.stats.intervals import satterthwaite
+from rlverdict.stats.bands import FIGURES, pointwise
 from rlverdict.stats.scales import References, Scales
 from rlverdict.stats.settings import SUITE, StatisticsSettings
 from rlverdict.stats.study import shared_tasks
 from rlverdict.stats.tables import names, numbers, require_columns, run_order
-
-_FIGURES = ["n", "mean", "low", "high", "iqm", "iqm_low", "iqm_high"]
 
 
 class Curve(NamedTuple):
@@ -78,7 +74,7 @@ def sample_efficiency(
     scales = Scales.of(envs, settings, references, normalised)
     suite = shared_tasks(scales, agents, cells)
 
-    frames = []
+    blocks = {}
     for env, tasks in [*([(SUITE, suite)] if suite else []), *((env, [env]) for env in envs)]:
         for agent in (agent for agent in agents if (agent, tasks[0]) in cells):
             runs = [cells[agent, task] for task in tasks]
@@ -87,11 +83,13 @@ def sample_efficiency(
             values = _on_grid(runs, grid, shared_runs)
             if len(tasks) > 1:
                 values = [scales.normalise(*task) for task in zip(tasks, values, strict=True)]
-            frame = pd.DataFrame(_aggregate(values, (agent, env), shared_runs, settings))
-            frames.append(frame.assign(agent=agent, env=env, x=grid)[frame["n"] > 0])
-    columns = ["agent", "env", "x", *_FIGURES]
-    result = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
-    return result[columns].astype(dict.fromkeys(columns[2:], float) | {"n": int})
+            figures = pointwise(values, (agent, env), shared_runs, settings)
+            blocks[agent, env] = np.column_stack([grid, figures.T])[figures[0] > 0]
+    owners = pd.DataFrame(list(blocks), columns=["agent", "env"], dtype="str")
+    result = owners.iloc[np.arange(len(owners)).repeat([len(block) for block in blocks.values()])]
+    result = result.reset_index(drop=True)
+    result[["x", *FIGURES]] = np.vstack([np.empty((0, 1 + len(FIGURES))), *blocks.values()])
+    return result.astype({"n": int})
 
 
 def curve_average(table: pd.DataFrame, *, x: str = "step", y: str = "return") -> pd.DataFrame:
@@ -166,68 +164,3 @@ def _on_grid(
     absent = np.full(len(grid), np.nan)
     values = np.array([[t[run].at(grid) if run in t else absent for run in runs] for t in tasks])
     return list(np.where(np.isnan(values).any(axis=0), np.nan, values))
-
-
-def _aggregate(
-    tasks: Sequence[np.ndarray],
-    name: tuple[str, str],
-    shared_runs: bool,
-    settings: StatisticsSettings,
-) -> dict[str, np.ndarray]:
-    """The figures at each point. Points that have the same runs share their draws."""
-    present = ~np.isnan(np.concatenate(tasks))
-    figures = np.full((len(_FIGURES), present.shape[1]), np.nan)
-    stretches: dict[bytes, list[int]] = {}
-    for point, runs in enumerate(present.T):
-        stretches.setdefault(runs.tobytes(), []).append(point)
-    for points in stretches.values():
-        strata = [task[~np.isnan(task[:, points[0]])][:, points] for task in tasks]
-        sizes = [len(task) for task in strata]
-        figures[0, points] = min(sizes)
-        if min(sizes) == 0:
-            continue
-        counts = None
-        if min(sizes) > 1:
-            rng = bootstrap.stream(settings.seed, "curves", *name)
-            draws = bootstrap.resample_counts(sizes, settings.curve_resamples, rng, shared_runs)
-            counts = np.hstack(list(draws))
-        by_task = len(tasks) > 1 and not shared_runs
-        figures[1:4, points] = _means(strata, counts, by_task, settings)
-        for column, point in enumerate(points if len(tasks) > 1 else []):
-            figures[4:, point] = _iqm([t[:, column] for t in strata], counts, by_task, settings)
-    return dict(zip(_FIGURES, figures, strict=True))
-
-
-def _means(
-    strata: Sequence[np.ndarray],
-    counts: np.ndarray | None,
-    by_task: bool,
-    settings: StatisticsSettings,
-) -> np.ndarray:
-    sizes = np.array([len(task) for task in strata])
-    means = np.mean([task.mean(axis=0) for task in strata], axis=0)
-    if counts is None:
-        return np.vstack([means, np.full((2, len(means)), np.nan)])
-    # Resampling deviations gives runs that agree a band of exactly no width.
-    deviations = [(task - task.mean(axis=0)) / (len(strata) * len(task)) for task in strata]
-    resampled = np.concatenate(deviations).T @ counts.astype(float)
-    if not by_task:
-        band = bootstrap.percentiles(resampled, bootstrap.tail(settings, sizes.min()))
-    else:
-        variances = np.array([task.var(axis=0, ddof=1) for task in strata]).T
-        tails = [bootstrap.tail(settings, sizes.min(), satterthwaite(v, sizes)) for v in variances]
-        band = np.transpose([*map(bootstrap.percentiles, resampled, tails)])
-    return np.vstack([means, means + np.minimum(band[0], 0), means + np.maximum(band[1], 0)])
-
-
-def _iqm(
-    strata: Sequence[np.ndarray],
-    counts: np.ndarray | None,
-    by_task: bool,
-    settings: StatisticsSettings,
-) -> list[float]:
-    pool = Pool(strata)
-    if counts is None:
-        return [pool.iqm(pool.once)[0], np.nan, np.nan]
-    share = bootstrap.tail(settings, pool.sizes.min(), iqm_df(pool, strata) if by_task else None)
-    return [pool.iqm(pool.once)[0], *bootstrap.percentiles(pool.iqm(counts), share)]

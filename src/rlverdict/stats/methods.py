@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from rlverdict.common.wording import counted, percent
 from rlverdict.stats.permutation import MOST_ENUMERATED
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 from rlverdict.stats.study import Study
-from rlverdict.stats.wording import counted, percent
 
 _TESTS = {
     "welch": "Mean scores were compared with two-sided Welch tests",

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from rlverdict.common.wording import counted, listed, percent, rate
+from rlverdict.stats.improvement import MOST_COUPLES_RESAMPLED
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, SUITE
-from rlverdict.stats.study import Study
-from rlverdict.stats.wording import counted, listed, number, percent
+from rlverdict.stats.study import MOST_AGENTS_IN_ALL_PAIRS, Study
+from rlverdict.stats.verdicts import number
 
-_MOST_NOTES_OF_A_KIND = 5
+_MOST_NOTES_OF_A_KIND = 3
 
 ONE_BY_ONE = (
     "The environments are reported one by one. To combine them, declare a low and a high "
@@ -44,9 +46,9 @@ def _failures(study: Study, cells: pd.DataFrame) -> Iterator[str]:
         if cell.survivors_only:
             outcome = "Its figures describe the survivors only, and its verdicts are withheld."
         yield (
-            f"{cell.where}: {cell.failed} of {counted(cell.runs, 'run')} crashed or diverged "
-            f"({percent(1 - study.settings.alpha)} interval of the rate {cell.failure_low:.1%} to "
-            f"{cell.failure_high:.1%}). {outcome}"
+            f"{cell.where}: {cell.failed:,} of {counted(cell.runs, 'run')} crashed or diverged "
+            f"({percent(1 - study.settings.alpha)} interval of the rate "
+            f"{rate(cell.failure_low)} to {rate(cell.failure_high)}). {outcome}"
         )
     if others := failing["where"].tolist()[_MOST_NOTES_OF_A_KIND:]:
         yield f"Runs also crashed or diverged for {listed(others)}."
@@ -92,9 +94,9 @@ def _ties(study: Study, cells: pd.DataFrame, summary: pd.DataFrame) -> Iterator[
     constant = cells[cells["constant"]]
     for cell in constant.head(_MOST_NOTES_OF_A_KIND).itertuples():
         yield (
-            f"{cell.where}: all {cell.n} runs scored {number(cell.mean)}, so there is no interval. "
-            f"Another outcome, such as a failure, could still occur in up to "
-            f"{cell.unseen_rate:.0%} of runs ({percent(1 - study.settings.alpha)} bound)."
+            f"{cell.where}: all {cell.n:,} runs scored {number(cell.mean)}, so there is no "
+            "interval. Another outcome, such as a failure, could still occur in up to "
+            f"{rate(cell.unseen_rate)} of runs ({percent(1 - study.settings.alpha)} bound)."
         )
     if others := constant["where"].tolist()[_MOST_NOTES_OF_A_KIND:]:
         yield f"All runs also scored the same for {listed(others)}."
@@ -112,6 +114,17 @@ def _design(study: Study, pairs: pd.DataFrame, sequential: SequentialState | Non
     settings = study.settings
     if len(study.agents) == 1:
         yield "There is one agent, so nothing is compared."
+    if study.has_too_many_pairs:
+        yield (
+            f"With more than {MOST_AGENTS_IN_ALL_PAIRS} agents there are too many pairs, so none "
+            "was compared. Declare statistics.baseline to compare each agent with one."
+        )
+    elif settings.baseline is None and len(pairs) and len(study.couples) > MOST_COUPLES_RESAMPLED:
+        yield (
+            f"The {len(study.couples):,} pairs of agents need a heavy correction, and their "
+            "probabilities of improvement have no intervals. Declaring statistics.baseline mends "
+            "both."
+        )
     if stuck := int(pairs["cannot_reject"].sum()):
         yield (
             f"The design cannot reject in {counted(stuck, 'comparison')}: the smallest p that the "

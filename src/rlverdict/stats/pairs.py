@@ -13,7 +13,7 @@ from rlverdict.stats.power import Spread
 from rlverdict.stats.sample import Sample, same
 from rlverdict.stats.scales import Scales
 from rlverdict.stats.sequential import SequentialState
-from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS
+from rlverdict.stats.settings import FEWEST_RUNS, MIRRORED, SETTLED_RUNS
 from rlverdict.stats.significance import difference, holm, p_value, smallest_p
 from rlverdict.stats.study import Pair
 
@@ -101,8 +101,7 @@ def adopt(rows: Sequence[Comparison], state: SequentialState) -> None:
                 "Give it the same scores and settings as the analysis."
             )
         if not row.survivors_only:
-            mirror = {"better": "worse", "worse": "better"} if swapped else {}
-            row.verdict = mirror.get(decision.verdict, decision.verdict)
+            row.verdict = MIRRORED[decision.verdict] if swapped else decision.verdict
             row.p_adjusted = math.nan if decision.p_adjusted is None else decision.p_adjusted
         row.look = math.nan if decision.look is None else decision.look
         row.cannot_reject = False

@@ -1,7 +1,7 @@
 """Permutation tests, in which runs change agent but never task."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import combinations
 
@@ -15,6 +15,9 @@ MOST_ENUMERATED = 20_000
 
 # Both statistics lie in [0, 1]; relabellings this close to the observed one tie with it.
 _ROUNDING = 1e-10
+
+# Labels in one block of relabellings, which bounds the memory for thousands of runs.
+_BLOCK = 2**22
 
 # From a task's two groups and splits [split, run], sums [..., split] that add up over tasks.
 TaskSums = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -38,8 +41,8 @@ def mann_whitney_p(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
     # A policy changes agent on all tasks at once, taking its mean rank along.
     tasks = zip(a.strata, b.strata, strict=True)
     ranks = np.mean([_midranks(np.concatenate(task)) for task in tasks], axis=0)
-    splits = _splits(a.n, b.n, settings.n_resamples, settings.seed)
-    return _share_as_extreme(np.abs(splits @ (ranks - ranks.mean())) / (a.n * b.n))
+    edge = np.hstack([splits @ (ranks - ranks.mean()) for splits in _splits(a.n, b.n, settings)])
+    return _share_as_extreme(np.abs(edge) / (a.n * b.n))
 
 
 def sign_flip_p(gaps: Sample, settings: StatisticsSettings) -> float:
@@ -47,11 +50,11 @@ def sign_flip_p(gaps: Sample, settings: StatisticsSettings) -> float:
     terms = np.concatenate([group / len(group) for group in gaps.independent])
     n = len(terms)
     if 2**n <= MOST_ENUMERATED:
-        swapped = np.arange(2**n)[:, None] >> np.arange(n) & 1
+        swapped = (np.arange(2**n)[:, None] >> np.arange(n) & 1) @ terms
     else:
-        swapped = stream(settings.seed, "swaps", n).integers(2, size=(1 + settings.n_resamples, n))
-        swapped[0] = 0
-    return _share_as_extreme(np.abs((1 - 2 * swapped) @ terms) / (np.abs(terms).sum() or 1))
+        rng, blocks = stream(settings.seed, "swaps", n), _block_sizes(settings.n_resamples, n)
+        swapped = np.hstack([0, *(rng.integers(2, size=(rows, n)) @ terms for rows in blocks)])
+    return _share_as_extreme(np.abs(terms.sum() - 2 * swapped) / (np.abs(terms).sum() or 1))
 
 
 def smallest_p(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
@@ -86,11 +89,30 @@ def random_splits(n_a: int, n_b: int, count: int, rng: np.random.Generator) -> n
     return splits
 
 
+def _splits(n_a: int, n_b: int, settings: StatisticsSettings) -> Iterable[np.ndarray]:
+    """Blocks of splits, starting with the true one. Pairs of the same sizes get the same."""
+    design = n_a, n_b, settings.n_resamples, settings.seed
+    is_small = (n_a + n_b) * settings.n_resamples <= _BLOCK
+    return _kept_splits(*design) if is_small else _drawn_splits(*design)
+
+
 @lru_cache(maxsize=8)
-def _splits(n_a: int, n_b: int, n_resamples: int, seed: int) -> np.ndarray:
+def _kept_splits(*design: int) -> list[np.ndarray]:
+    return list(_drawn_splits(*design))
+
+
+def _drawn_splits(n_a: int, n_b: int, n_resamples: int, seed: int) -> Iterator[np.ndarray]:
     if math.comb(n_a + n_b, n_a) <= MOST_ENUMERATED:
-        return all_splits(n_a, n_b)
-    return random_splits(n_a, n_b, n_resamples, stream(seed, "splits", n_a, n_b))
+        yield all_splits(n_a, n_b)
+        return
+    rng = stream(seed, "splits", n_a, n_b)
+    for block, rows in enumerate(_block_sizes(n_resamples, n_a + n_b)):
+        yield random_splits(n_a, n_b, rows, rng)[1 if block else 0 :]
+
+
+def _block_sizes(n_resamples: int, runs: int) -> list[int]:
+    rows = max(1, _BLOCK // runs)
+    return [min(rows, n_resamples - start) for start in range(0, n_resamples, rows)]
 
 
 def _over_tasks(
@@ -100,12 +122,10 @@ def _over_tasks(
     settings: StatisticsSettings,
 ) -> np.ndarray:
     """`sums` added over the tasks, for each relabelling; the true labels come first."""
-
-    def of_each_task() -> Iterator[np.ndarray]:
-        for x, y in zip(xs, ys, strict=True):
-            yield sums(x, y, _splits(len(x), len(y), settings.n_resamples, settings.seed))
-
-    total, *others = of_each_task()
+    total, *others = (
+        np.hstack([sums(x, y, splits) for splits in _splits(len(x), len(y), settings)])
+        for x, y in zip(xs, ys, strict=True)
+    )
     if not others:
         return total
     if _count_splits(xs, ys) <= MOST_ENUMERATED:

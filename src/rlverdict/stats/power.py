@@ -12,6 +12,8 @@ from rlverdict.stats.sample import Sample, gaps
 
 POWER = 0.8
 
+_HUGE_T = 300
+
 
 def detectable_gap(n: int, comparisons: int = 1, alpha: float = 0.05) -> float:
     """The gap, in standard deviations, that n runs of each agent find 80% of the time."""
@@ -68,7 +70,12 @@ class Spread:
 
 @lru_cache(maxsize=4096)
 def _noncentrality(df: float, level: float) -> float:
-    return float(special.nctdtrinc(df, 1 - POWER, critical_t(df, level)))
+    t = critical_t(df, level)
+    if t > _HUGE_T:
+        # SciPy's search loses accuracy here, and then never ends. The numerator's own noise is
+        # negligible, so only the spread of the estimated sd is left.
+        return t * math.sqrt(special.chdtri(df, 1 - POWER) / df)
+    return float(special.nctdtrinc(df, 1 - POWER, t))
 
 
 def _level(comparisons: int, alpha: float) -> float:

@@ -17,6 +17,9 @@ FEWEST_RUNS = 5
 SETTLED_RUNS = 10
 """With fewer runs than this, a verdict is provisional."""
 
+MIRRORED = {"better": "worse", "worse": "better", "undecided": "undecided", "withheld": "withheld"}
+"""Each verdict about one agent, as the verdict about the other."""
+
 Bounds = tuple[float | None, float | None]
 
 

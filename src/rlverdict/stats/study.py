@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -16,6 +17,9 @@ from rlverdict.stats.tables import clean_scores, require_columns, run_order
 
 Pair = tuple[str, str, str]
 """agent_a, agent_b, env."""
+
+MOST_AGENTS_IN_ALL_PAIRS = 150
+"""Pairs grow with the square of the agents; beyond this, comparisons need a baseline."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +71,24 @@ class Study:
     def has(self, agent: str, env: str) -> bool:
         return all((agent, task) in self.cells for task in self.tasks(env))
 
+    @property
+    def has_too_many_pairs(self) -> bool:
+        return self.settings.baseline is None and len(self.agents) > MOST_AGENTS_IN_ALL_PAIRS
+
+    @cached_property
+    def couples(self) -> list[tuple[str, str]]:
+        """Who is compared: all pairs, or each agent with the baseline."""
+        if (baseline := self.settings.baseline) is not None:
+            return [(agent, baseline) for agent in self.agents if agent != baseline]
+        return [] if self.has_too_many_pairs else list(combinations(self.agents, 2))
+
     def pairs(self, envs: Iterable[str]) -> list[Pair]:
-        """The family of comparisons on `envs`: all pairs, or each agent with the baseline."""
-        baseline = self.settings.baseline
-        if baseline is None:
-            couples = list(combinations(self.agents, 2))
-        else:
-            couples = [(agent, baseline) for agent in self.agents if agent != baseline]
-        return [
-            (a, b, env) for env in envs for a, b in couples if self.has(a, env) and self.has(b, env)
-        ]
+        """The family of comparisons on `envs`."""
+        family = []
+        for env in envs:
+            present = {agent for agent in self.agents if self.has(agent, env)}
+            family += [(a, b, env) for a, b in self.couples if a in present and b in present]
+        return family
 
     def sample(self, agent: str, env: str, runs: slice = slice(None)) -> Sample:
         """The agent's scores: in the environment's own units, or normalised for the suite."""

@@ -51,11 +51,12 @@ def summary_row(sample: Sample, scales: Scales) -> dict[str, Any]:
         return row
 
     row["unseen_rate"] = intervals.unseen_rate(sample.n, settings.alpha)
-    lowest, highest = scales.bounds(sample.env)
     for name, (value, low, high) in aggregates(sample, settings).items():
         row["collapsed"] |= same(low, high)
         row[name] = value
-        row[f"{name}_low"], row[f"{name}_high"] = np.clip([low, high], lowest, highest)
+        # The optimality gap is a shortfall, to which the bounds of a score do not apply.
+        bounds = (0, math.inf) if name == "optimality_gap" else scales.bounds(sample.env)
+        row[f"{name}_low"], row[f"{name}_high"] = np.clip([low, high], *bounds)
     if len(sample.strata) == 1 and sample.n > 1:
         row["sd"] = math.sqrt(sample.variances[0])
         row["tolerance_low"], row["tolerance_high"], row["tolerance_confidence"] = (

@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 
+from rlverdict.common.wording import counted, percent, rate
 from rlverdict.stats.intervals import unseen_rate
 from rlverdict.stats.pairs import Comparison
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, StatisticsSettings
-from rlverdict.stats.wording import counted, number, percent
+
+# Far below this, a p-value says more about the test's assumptions than about the runs.
+_SMALLEST_P_SHOWN = 1e-15
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,13 @@ class Verdict:
     verdict: str
     headline: str
     detail: str
+
+
+def number(value: float, digits: int = 3) -> str:
+    """That many significant digits, or every digit before the point."""
+    if 10**digits - 0.5 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"
 
 
 def in_words(
@@ -58,14 +68,17 @@ def _gap(
         gap, low, high = -gap, -high, -low
     tasks = len(first.tasks)
     quantity = f"Over {tasks} tasks, the mean normalised score" if tasks > 1 else "The mean score"
-    relation = f"{number(abs(gap))} {'above' if gap > 0 else 'below'}" if gap else "the same as"
+    digits = _digits(low, high)
+    side = "above" if gap > 0 else "below"
+    relation = f"{number(abs(gap), digits)} {side}" if gap else "the same as"
     interval, facts = [], [_runs(first, second)]
     if not math.isnan(low):
         kind = "descriptive" if stopped else "unreliable" if row.n < FEWEST_RUNS else "unadjusted"
         level = percent(1 - settings.alpha)
-        interval = [f"{kind} {level} interval of the gap {number(low)} to {number(high)}"]
+        ends = f"{number(low, digits)} to {number(high, digits)}"
+        interval = [f"{kind} {level} interval of the gap {ends}"]
     if row.n >= FEWEST_RUNS and not math.isnan(row.p_adjusted):
-        facts.append(f"corrected p = {row.p_adjusted:.{_p_digits(row, settings)}g}")
+        facts.append(f"corrected {_p(row.p_adjusted, settings.alpha)}")
     words = f"{quantity} of {first.agent} is {relation} that of {second.agent}"
     if settings.test == "mann_whitney":
         chance = 1 - row.prob_improvement if turned else row.prob_improvement
@@ -81,16 +94,25 @@ def _aside(facts: list[str]) -> str:
     return f" ({'; '.join(facts)})" if facts else ""
 
 
-def _p_digits(row: Comparison, settings: StatisticsSettings) -> int:
-    """Enough digits that a p just above α is not shown as α itself."""
-    return 4 if abs(row.p_adjusted / settings.alpha - 1) < 0.05 else 2
+def _digits(low: float, high: float) -> int:
+    """Enough that a narrow interval is not shown as a point."""
+    if not high > low:
+        return 3
+    return max(3, 2 + math.floor(math.log10(max(-low, high) / (high - low))))
+
+
+def _p(p: float, alpha: float) -> str:
+    """With enough digits that a p just above α is not shown as α itself."""
+    if p < _SMALLEST_P_SHOWN:
+        return f"p < {_SMALLEST_P_SHOWN:g}"
+    return f"p = {p:.{4 if abs(p / alpha - 1) < 0.05 else 2}g}"
 
 
 def _runs(first: Sample, second: Sample) -> str:
     sizes = {len(scores) for sample in (first, second) for scores in sample.strata}
     if len(first.tasks) > 1:
-        return f"n {'=' if len(sizes) == 1 else '≥'} {min(sizes)} on each task"
-    return f"n = {first.n} each" if len(sizes) == 1 else f"n = {first.n} and {second.n}"
+        return f"n {'=' if len(sizes) == 1 else '≥'} {min(sizes):,} on each task"
+    return f"n = {first.n:,} each" if len(sizes) == 1 else f"n = {first.n:,} and {second.n:,}"
 
 
 def _why_withheld(row: Comparison, a: Sample, b: Sample) -> list[str]:
@@ -99,9 +121,9 @@ def _why_withheld(row: Comparison, a: Sample, b: Sample) -> list[str]:
         unfloored = sample.lost - sample.crashed
         of_all = f"of {counted(sample.runs, 'run')} of {sample.agent}"
         if sample.crashed:
-            sentences.append(f"{sample.crashed} {of_all} crashed.")
+            sentences.append(f"{sample.crashed:,} {of_all} crashed.")
         if unfloored:
-            sentences.append(f"{unfloored} {of_all} diverged or gave no finite score.")
+            sentences.append(f"{unfloored:,} {of_all} diverged or gave no finite score.")
     sentences.append("Judging the survivors alone would reward an agent for failing.")
     if a.crashed or b.crashed:
         sentences.append("Mend the cause of the crash and run the same seeds again.")
@@ -161,7 +183,7 @@ def _caveats(row: Comparison, a: Sample, b: Sample, settings: StatisticsSettings
             fact = f"Every run of both scored {number(a.mean)}"
         sentences.append(
             f"{fact}, so there is no interval; another outcome could still occur in up to "
-            f"{unseen_rate(row.n, settings.alpha):.0%} of runs."
+            f"{rate(unseen_rate(row.n, settings.alpha))} of runs."
         )
     if row.equivalent:
         sentences.append(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts, Facts, FailedRun, Failure
 from rlverdict.experiment.provenance import git_commit
 from rlverdict.experiment.result import Result, Tables, table
@@ -17,7 +18,6 @@ from rlverdict.experiment.store.fingerprint import digest, to_json
 from rlverdict.offpolicy.design import Configuration
 from rlverdict.offpolicy.slices import Array, Index
 from rlverdict.offpolicy.sweep import Sweep
-from rlverdict.report.words import count, listing
 from rlverdict.stats.analysis import Analysis, analyse
 from rlverdict.stats.curves import stretch_weights
 from rlverdict.stats.selection import HELD_OUT, held_out_best
@@ -210,7 +210,7 @@ class Findings:
 
     def _notes(self, failures: list[FailedRun]) -> Iterator[str]:
         design = self.sweep.design
-        total = count(len(design.configurations), "configuration")
+        total = counted(len(design.configurations), "configuration")
         if self._has_choice:
             yield (
                 f"Out of {total}, each agent's best for each objective was chosen on the "
@@ -221,7 +221,7 @@ class Findings:
             own = [failure for failure in failures if failure.status == status]
             if names := list(dict.fromkeys(failure.agent for failure in own)):
                 cause = f" The first error: {own[0].message}" * (status == "failed")
-                yield f"{len(names)} of {total} {status} in some run: {listing(names, 2)}.{cause}"
+                yield f"{len(names)} of {total} {status} in some run: {listed(names, 2)}.{cause}"
 
     def _protocol(self) -> Iterator[str]:
         design = self.sweep.design
@@ -229,7 +229,7 @@ class Findings:
             f"read from {design.spec.experience}" if design.spec.experience else "recorded once"
         )
         yield (
-            f"Each of {count(design.n_runs, 'run')} had one stream of behaviour experience, "
+            f"Each of {counted(design.n_runs, 'run')} had one stream of behaviour experience, "
             f"{origin}, from which every configuration learnt; so runs are paired."
         )
         starts = {
@@ -239,7 +239,8 @@ class Findings:
         for objective in design.env_names:
             yield (
                 f"For the {objective} objective, each of {len(design.checkpoints)} checkpoints "
-                f"was scored by {count(design.rollouts(objective), 'rollout')} {starts[objective]}."
+                f"was scored by {counted(design.rollouts(objective), 'rollout')} "
+                f"{starts[objective]}."
             )
         if self._has_choice:
             yield (

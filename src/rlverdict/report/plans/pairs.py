@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlverdict.common.wording import counted
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.charts import (
@@ -21,7 +22,7 @@ from rlverdict.report.charts import (
     Style,
 )
 from rlverdict.report.palette import GUIDE, agent_styles
-from rlverdict.report.words import MISSING, count, decimals_for, number, p_value, with_interval
+from rlverdict.report.words import MISSING, decimals_for, number, p_value, with_interval
 from rlverdict.stats import Analysis
 
 # These differ in lightness as well as in hue.
@@ -154,7 +155,7 @@ def _tally(rows: list[Row], styles: dict[str, Style], envs: int) -> Chart:
             "many worse. The rest are undecided or withheld. The count is not itself a verdict."
         ),
         panels=[_matrix(squares, styles, ColourScale(_DIVERGING, -envs, envs))],
-        legend_title=f"Row against column: wins–losses in {count(envs, 'environment')}.",
+        legend_title=f"Row against column: wins–losses in {counted(envs, 'environment')}.",
     )
 
 

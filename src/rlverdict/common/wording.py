@@ -1,0 +1,25 @@
+"""Counts, shares and lists as they read in a sentence."""
+
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str], most: int | None = 8) -> str:
+    """`a, b and c`, ending with a count of the rest when there are more than `most`."""
+    words = list(items)
+    if most is not None and len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def percent(share: float) -> str:
+    """A declared share, such as a confidence level, in full."""
+    return f"{100 * share:.6g}%"
+
+
+def rate(share: float) -> str:
+    """An estimated share to two digits, so that a small one never reads as 0%."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
