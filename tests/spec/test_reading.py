@@ -32,6 +32,7 @@ agents:
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        f"\n```yaml\n{CLEAN}```\n".encode(),
         *(
             CLEAN.replace(clean, typed).encode()
             for clean, typed in [

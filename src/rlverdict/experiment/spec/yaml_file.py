@@ -21,6 +21,7 @@ MOST_VALUES = 200_000
 _TEXT_KEYS = {"name", "description", "baseline", "agent", "env", "agents", "rename", "sheet"}
 _FREE_FORM = re.compile(r"params|.*_kwargs")
 _RUN_TOGETHER = re.compile(r"(\w+) ?[:=] ?(\S.*)")
+_FENCED = re.compile(r"(\s*)```\w*(.*\n)```\s*", re.DOTALL)
 _TUPLE = re.compile(r"\([-+\d\s.,()e]*\)")
 _CONSTANTS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL", "None")),
@@ -42,6 +43,8 @@ def read_yaml(path: Path) -> Section:
         raise UserError(f"{path}: cannot be read ({error.strerror}).") from None
     except UnicodeDecodeError:
         raise UserError(f"{path}: not a text file. Save it as UTF-8.") from None
+    if fenced := _FENCED.fullmatch(text):  # as pasted from a page; its lines keep their numbers
+        text = fenced[1] + fenced[2]
     content = parse_yaml(_without_tabs(text, path), path)
     if not isinstance(content, Section):
         found = "is empty" if content is None else "holds no keys"
