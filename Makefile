@@ -7,7 +7,10 @@ OUTPUT_DIR ?= data
 
 BIN := .venv/bin
 READY := .venv/.ready
+DEV := .venv/.dev
 KEDRO_PARAMS := $(if $(PARAMS),--params "$(PARAMS)")
+# Python compiles each module that is used as it first imports it, and most never are.
+NO_COMPILE := $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
 
 export KEDRO_DISABLE_TELEMETRY := true
 export MLFLOW_DISABLE_TELEMETRY := true
@@ -17,26 +20,43 @@ export MLFLOW_DISABLE_TELEMETRY := true
 run: $(READY)
 	@$(BIN)/kedro run --pipeline=compare $(KEDRO_PARAMS)
 
-test: $(READY)
+test: $(DEV)
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-lint: $(READY)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 viz: $(READY)
-	$(BIN)/kedro viz run --host 127.0.0.1 $(KEDRO_PARAMS)
+	@$(BIN)/rlverdict viz $(KEDRO_PARAMS)
 
 mlflow: $(READY)
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false MLFLOW_MODEL_CATALOG_URI= $(BIN)/mlflow ui \
-		--backend-store-uri "sqlite:///$(OUTPUT_DIR)/mlflow.db" --host 127.0.0.1 --workers 1
+	@$(BIN)/rlverdict mlflow "$(OUTPUT_DIR)"
 
-bench: $(READY)
+bench: $(DEV)
 	$(BIN)/python -m benchmarks
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(PIP_ARGS) -c constraints.txt -e ".[dev]"
-	touch $@
+$(READY): pyproject.toml constraints.txt | $(BIN)/pip
+	$(call install,.,rlverdict and its libraries)
+	@touch $@
+
+$(DEV): pyproject.toml constraints.txt | $(BIN)/pip
+	$(call install,.[dev],rlverdict with its extras and the development tools)
+	@touch $(READY) $@
+
+$(BIN)/pip:
+	@echo "Creating .venv with $$($(PYTHON) --version)."
+	@$(PYTHON) -m venv .venv
+
+# pip's account goes to a file, and one line for each stage to the screen. Its errors show in full.
+define install
+	@echo "Installing $(2) into .venv. The first time takes a few minutes."
+	@rm -f .venv/.failed
+	@{ $(BIN)/python -u -m pip install --disable-pip-version-check $(NO_COMPILE) $(PIP_ARGS) \
+		-c constraints.txt -e "$(1)" || touch .venv/.failed; } | tee .venv/pip.log | $(STAGES)
+	@test ! -e .venv/.failed || { echo "pip failed; .venv/pip.log has the rest."; exit 1; }
+endef
+STAGES := sed -n -e 's/^ *Downloading \([^-]*\)-.*\.whl \(([0-9][0-9][0-9.]* MB)\).*/  downloading \1 \2/p' \
+	-e 's/^Installing collected packages.*/  unpacking/p' -e 's/^Successfully installed.*/  done/p'

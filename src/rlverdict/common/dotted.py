@@ -5,6 +5,7 @@ import pkgutil
 import sys
 from typing import Any
 
+from rlverdict.common.bytecode import users_code_from_source
 from rlverdict.common.errors import UserError, did_you_mean
 
 
@@ -24,11 +25,9 @@ def import_dotted(name: Any) -> Any:
 
 
 def _import_module(name: str) -> Any:
-    # Cached bytecode is matched to its source by size and whole seconds, so a quick edit could
-    # run the old code under the new source's key.
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        return importlib.import_module(name)
+        with users_code_from_source():
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         missing = error.name or ""
         if not f"{name}.".startswith(f"{missing}."):
@@ -40,8 +39,6 @@ def _import_module(name: str) -> Any:
         raise UserError(f"there is no module '{missing}'. {cure}") from None
     except (Exception, SystemExit) as error:
         raise UserError(f"importing '{name}' raised {describe_exception(error)}") from None
-    finally:
-        sys.dont_write_bytecode = before
 
 
 def describe_exception(error: BaseException) -> str:

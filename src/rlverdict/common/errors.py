@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from rlverdict.common.installation import install_command
+
 Key = tuple[str | int, ...]
 
 _MOST_CHOICES_LISTED = 24
@@ -56,7 +58,4 @@ def unknown_key(key: str, known: Iterable[str]) -> SettingError:
 
 
 def missing_extra(purpose: str, extra: str) -> UserError:
-    return UserError(
-        f"{purpose} needs the '{extra}' extra. "
-        f'In the project\'s folder, run: python -m pip install -e ".[{extra}]"'
-    )
+    return UserError(f"{purpose} needs the '{extra}' extra. Run: {install_command(extra)}")

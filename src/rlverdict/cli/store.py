@@ -1,12 +1,11 @@
-"""Looking after the store: `rlverdict runs` and `rlverdict prune`, also as `kedro runs`."""
+"""Looking into `output_dir`: `rlverdict runs`, `prune` and `mlflow`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from rlverdict.common.errors import UserError
+from rlverdict.cli.command import Command, port_option
 
 if TYPE_CHECKING:
     from rlverdict.experiment.store.inventory import Entry
@@ -16,38 +15,42 @@ _output_dir = click.argument(
 )
 
 
-@click.group(name="rlverdict")
-def cli() -> None:
-    """Look after the stored runs."""
+@click.command(cls=Command)
+@click.argument("output_dir", default="data", type=click.Path(file_okay=False, path_type=Path))
+@port_option(5000)
+def mlflow(output_dir: Path, port: int) -> None:
+    """Serve the runs under OUTPUT_DIR (default: data) in MLflow."""
+    from rlverdict.tracking.ui import serve
+
+    serve(output_dir.resolve(), port, click.echo)
 
 
-@cli.command()
+@click.command(cls=Command)
 @_output_dir
 def runs(output_dir: Path) -> None:
-    """List the runs stored under OUTPUT_DIR (default: data), and the results that use them."""
+    """List the runs under OUTPUT_DIR (default: data) and their use."""
     from rlverdict.experiment.store.inventory import stored_runs
 
-    entries = _listed(stored_runs, output_dir)
+    entries = _listed(stored_runs(output_dir))
     unused = [entry for entry in entries if not entry.used_by]
     click.echo(f"{_amount(entries)}; unused: {_amount(unused)}.")
 
 
-@cli.command()
+@click.command(cls=Command)
 @_output_dir
 @click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
 def prune(output_dir: Path, dry_run: bool) -> None:
-    """Remove the runs under OUTPUT_DIR that no result uses, earlier results included."""
+    """Remove the runs under OUTPUT_DIR that no result uses.
+
+    Those of the earlier results under history/ are kept too.
+    """
     from rlverdict.experiment.store import inventory
 
-    entries = _listed(inventory.unused_runs if dry_run else inventory.prune, output_dir)
+    entries = _listed((inventory.unused_runs if dry_run else inventory.prune)(output_dir))
     click.echo(f"{'Would remove' if dry_run else 'Removed'} {_amount(entries)}.")
 
 
-def _listed(find: "Callable[[Path], list[Entry]]", output_dir: Path) -> "list[Entry]":
-    try:
-        entries = find(output_dir)
-    except UserError as error:
-        raise click.ClickException(str(error)) from None
+def _listed(entries: "list[Entry]") -> "list[Entry]":
     rows = [("agent", "env", "run", "state", "steps", "size", "used by")] + [
         (
             entry.agent,
