@@ -79,4 +79,4 @@ class Project:
         )
 
     def record(self):
-        return json.loads((self.result_dir / "result.json").read_text())
+        return json.loads((self.result_dir / "result.json").read_bytes())

@@ -8,6 +8,9 @@ _csv: &csv
     dtype: {agent: str, agent_a: str, agent_b: str, env: str}
     keep_default_na: false
     na_values: [""]
+  # The same bytes on every system, whatever its encoding and line ends.
+  save_args: {lineterminator: "\n"}
+  fs_args: {open_args_save: {mode: wb}}
 
 _text: &text
   type: text.TextDataset
@@ -20,17 +23,17 @@ _memory: &memory
   copy_mode: assign
 
 experiment:
-  type: json.JSONDataset
+  type: rlverdict.datasets.LongJSONDataset
   filepath: "${globals:output_dir}/05_model_input/${globals:folder}/experiment.json"
   metadata: {kedro-viz: {layer: experiment}}
 
 "tuned_{agent}":
-  type: json.JSONDataset
+  type: rlverdict.datasets.LongJSONDataset
   filepath: "${globals:output_dir}/05_model_input/${globals:folder}/tuned/{agent}.json"
   metadata: {kedro-viz: {layer: model_input}}
 
 plan:
-  type: json.JSONDataset
+  type: rlverdict.datasets.LongJSONDataset
   filepath: "${globals:output_dir}/05_model_input/${globals:folder}/plan.json"
   metadata: {kedro-viz: {layer: model_input}}
 
@@ -80,17 +83,17 @@ scores:
   metadata: {kedro-viz: {layer: results, preview_args: {nrows: 30}}}
 
 episodes:
-  type: pandas.ParquetDataset
+  type: rlverdict.datasets.LongParquetDataset
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/episodes.parquet"
   metadata: {kedro-viz: {layer: results, preview_args: {nrows: 20}}}
 
 evaluations:
-  type: pandas.ParquetDataset
+  type: rlverdict.datasets.LongParquetDataset
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/evaluations.parquet"
   metadata: {kedro-viz: {layer: results, preview_args: {nrows: 20}}}
 
 scalars:
-  type: pandas.ParquetDataset
+  type: rlverdict.datasets.LongParquetDataset
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/scalars.parquet"
   metadata: {kedro-viz: {layer: results, preview_args: {nrows: 20}}}
 
@@ -138,6 +141,6 @@ markdown_table:
   metadata: {kedro-viz: {layer: reporting}}
 
 result_record:
-  type: json.JSONDataset
+  type: rlverdict.datasets.LongJSONDataset
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/result.json"
   metadata: {kedro-viz: {layer: reporting}}

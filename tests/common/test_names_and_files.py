@@ -1,4 +1,5 @@
 import hashlib
+import os
 import re
 from pathlib import Path
 
@@ -78,3 +79,23 @@ def test_a_lock_makes_the_second_holder_wait(tmp_path):
 def test_a_tilde_is_the_home_folder_only_where_it_names_one():
     assert typed_path(" ~/a.yml") == Path.home() / "a.yml"
     assert typed_path("~no_such_user.yml") == Path("~no_such_user.yml")
+
+
+def test_no_file_is_named_after_a_device_of_windows():
+    names = ["aux", "NUL", "con.v2", "com1 .x"]
+    for name in (*labels(names).values(), *map(folder_name, names)):
+        assert name.partition(".")[0].strip().lower() not in ("aux", "nul", "con", "com1")
+
+
+def test_a_file_that_windows_holds_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    refusals, replace = [PermissionError()] * 2, os.replace
+
+    def held(source, target):
+        if refusals:
+            raise refusals.pop()
+        replace(source, target)
+
+    monkeypatch.setattr("rlverdict.common.files._PAUSES_BEFORE_RETRIES", (0, 0))
+    monkeypatch.setattr(os, "replace", held)
+    write_whole(tmp_path / "file", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new"]

@@ -79,7 +79,7 @@ def test_evaluate_loses_nothing_and_when_refused_changes_nothing(project, monkey
     tracker = Mock()
     monkeypatch.setattr("rlverdict.pipelines.invocation.Tracker", Mock(return_value=tracker))
     assert "Runs:   12 reused" in project.run("evaluate", n_fit=3, tracking=True)
-    assert tracker.reported.called and not tracker.swept.called
+    assert tracker.reported.called and tracker.swept.called
 
 
 def test_mlflow_gets_one_child_for_each_configuration_and_none_twice(project, monkeypatch):

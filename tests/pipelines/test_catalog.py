@@ -2,7 +2,10 @@
 
 import base64
 import io
+import json
 
+import numpy as np
+import pandas as pd
 import pytest
 from kedro.framework.project import pipelines
 from kedro.framework.session import KedroSession
@@ -12,6 +15,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from rlverdict.datasets import FiguresDataset
+from rlverdict.report.charts import Chart, Line, Panel, Style
+from rlverdict.workflow.figures import PlannedFigures
 from tests.pipelines.studies import write_study
 from tests.project import ROOT
 
@@ -55,9 +60,42 @@ def test_the_graph_follows_the_experiment_and_every_dataset_has_a_layer(project)
         assert catalog[name].metadata["kedro-viz"]["layer"], name
 
 
-def test_figures_are_saved_twice_and_previewed_as_one_sheet(tmp_path):
-    dataset = FiguresDataset(str(tmp_path))
+def test_figures_are_drawn_only_when_they_differ_and_previewed_as_one_sheet(tmp_path, monkeypatch):
+    def draw(charts):
+        drawn.append(len(charts))
+        return {chart.key: Figure(figsize=(1, 1), dpi=50) for chart in charts}
+
+    def planned(names, y):
+        line = Line(Style("agent", "#000000"), [0, 1], np.array([0, y]))
+        return PlannedFigures([Chart(name, "curves", "", "", [Panel([line])]) for name in names])
+
+    monkeypatch.setattr("rlverdict.report.draw_figures", draw)
+    dataset, drawn = FiguresDataset(str(tmp_path)), []
     assert not dataset.exists()
-    dataset.save({name: Figure(figsize=(1, 1), dpi=50) for name in ("b", "a")})
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.pdf", "a.png", "b.pdf", "b.png"]
-    assert Image.open(io.BytesIO(base64.b64decode(dataset.preview()))).height == 100
+    for y in (1.0, 1.0, 2.0):
+        dataset.save(planned("bca", y))
+    assert drawn == [3, 3]
+    (tmp_path / "a.pdf").unlink()
+    dataset.save(planned("bca", 2.0))
+    dataset.save(planned("ba", 2.0))
+    assert drawn == [3, 3, 3, 2]
+    assert sorted(p.name for p in tmp_path.glob("[!.]*")) == ["a.pdf", "a.png", "b.pdf", "b.png"]
+    assert list(dataset.load()) == ["b", "a"]
+    sheet = Image.open(io.BytesIO(base64.b64decode(dataset.preview())))
+    assert sheet.width / sheet.height == 3 / 2
+
+
+def test_previews_of_ten_thousand_runs_are_short(project):
+    catalog = catalog_of(write_study(project, {"a": {}}), project.output_dir)
+    runs = [f"run {k}" for k in range(10_000)]
+    for name in ("plan", "result_record"):
+        catalog.save(name, {"seed": 1, "runs": runs, "by_run": dict.fromkeys(runs, 0)})
+        assert catalog.load(name)["runs"] == runs
+        assert json.loads(catalog[name].preview()) == {
+            "seed": 1,
+            "runs": [*runs[:40], "… 9,960 more"],
+            "by_run": {**dict.fromkeys(runs[:40], 0), "…": "9,960 more"},
+        }
+    for n_rows in (10_000, 0):
+        catalog.save("episodes", pd.DataFrame({"agent": runs[:n_rows]}))
+        assert catalog["episodes"].preview(2)["data"] == [["run 0"], ["run 1"]][:n_rows]

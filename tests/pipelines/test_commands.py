@@ -138,8 +138,9 @@ def test_analyse_needs_no_experiment(project, conf):
     assert project.table("summary")["mean"].tolist() == [2]
 
 
-def test_an_unchanged_rerun_is_quiet_and_imports_no_torch(project):
-    """In a fresh process, whose output cannot show every letter."""
+@pytest.mark.drawn
+def test_an_unchanged_rerun_is_quiet_and_needs_no_slow_library(project):
+    """In a fresh process, whose locale cannot spell every letter."""
     project.write("""
         train_env: CartPole-v1
         budget: {steps: 5}
@@ -149,21 +150,29 @@ def test_an_unchanged_rerun_is_quiet_and_imports_no_torch(project):
         global_init_kwargs: {ent_coef: 0.1}
         agents: {é: {agent_class: a2c, init_kwargs: {entr_coef: 0, fused: false}}}
     """)
-    project.run()
-    script = (
-        "import sys, rlverdict.report; rlverdict.report.plan_charts = lambda *_: []\n"
-        "from kedro.framework.cli import main\n"
-        "try: main()\n"
-        "finally: print({'torch', 'numba', 'mlflow', 'optuna'} & {*sys.modules})"
-    )
+    project.run(tracking=True)
+    script = """if True:
+        import sys
+        started = []
+        sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args[0]))
+        from kedro.framework.cli import main
+        try:
+            main()
+        finally:
+            slow = {"torch", "numba", "mlflow", "matplotlib", "optuna", "scipy.stats"}
+            print(slow & {*sys.modules} | {sys.executable} & {*started})
+    """
     done = subprocess.run(
-        [sys.executable, "-c", script, "run", *project.arguments("compare", {})],
+        [sys.executable, "-c", script, "run", *project.arguments("compare", {"tracking": True})],
         cwd=ROOT,
-        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        env=os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"},
         capture_output=True,
         text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.lstrip().startswith("Final score on CartPole-v1")
     assert "1 reused" in done.stdout
+    assert "MLflow: http://127.0.0.1:5000/#/experiments/1/" in done.stdout
     assert done.stdout.endswith("set()\n")
+    assert project.table("scores")["agent"].tolist() == ["é"]
+    assert list(project.result_dir.glob("figures/*.pdf"))

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 from rlverdict.agents import Budget
 from rlverdict.experiment.running.curves import thinned_curves
+from rlverdict.tracking.database import Database
 from rlverdict.tracking.process import _Relay
 from tests.experiment.study import has_ended, wait_until
 
@@ -69,7 +70,7 @@ def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
     assert failed == ["failed at step 130: KeyError: 'lost'"] * 2
 
     study.fault(None)
-    moved = project.output_dir.rename(project.folder / "moved here")
+    moved = project.output_dir.rename(project.folder / "moved #1 100%41?")
     project.run(tracking=True, output_dir=moved)
     moved.rename(project.output_dir)
     parents, children = runs_in(project.output_dir)
@@ -93,13 +94,12 @@ def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
     assert repeated_points(project.output_dir) == []
 
 
-def test_curves_are_live_and_a_killed_command_is_closed_and_filled_in(study, project):
+def test_curves_are_live_and_a_killed_command_is_closed_and_filled_in(study, project, database):
     study.use("Dawdler", budget={"steps": 3000}, eval_every=0)
     study.write()
 
     def has_a_curve():
-        is_there = (project.output_dir / "mlflow.db").exists()
-        return is_there and query(project.output_dir, "SELECT * FROM metrics")
+        return query(project.output_dir, "SELECT * FROM metrics")
 
     with project.start(env={"TOY_FAULT": "dawdles"}, tracking=True) as command:
         wait_until(has_a_curve, "MLflow shows a curve")
@@ -120,7 +120,9 @@ def test_curves_are_live_and_a_killed_command_is_closed_and_filled_in(study, pro
     assert repeated_points(project.output_dir) == []
 
 
-def test_a_server_that_is_down_or_hangs_costs_only_its_mirror(study, project, monkeypatch):
+def test_a_server_that_is_down_or_hangs_costs_only_its_mirror(
+    study, project, database, monkeypatch
+):
     study.settings["agents"]["learner"]["search"] = {"rate": {"low": 0.1, "high": 0.9}}
     study.write(n_fit=2, tuning={"n_trials": 2, "n_fit": 1})
     with socket.socket() as server, monkeypatch.context() as patch:
@@ -141,6 +143,55 @@ def test_a_server_that_is_down_or_hangs_costs_only_its_mirror(study, project, mo
     assert scores == project.table("scores")["score"].tolist()
 
 
+def test_a_new_scoring_is_a_new_child_and_a_lost_one_is_put_back(study, project, database):
+    from mlflow import MlflowClient
+
+    def evaluation_curve():
+        return list(project.table("evaluations").groupby("step")["return"].mean().items())
+
+    study.write()
+    project.run("fit", tracking=True)
+    project.run(tracking=True)
+    first = evaluation_curve()
+    project.run("evaluate", tracking=True, eval_horizon=1)
+    parents, children = runs_in(project.output_dir)
+    assert first != evaluation_curve()
+    for child, curve in zip(children, (first, evaluation_curve()), strict=True):
+        np.testing.assert_allclose(child["metrics"]["evaluation_return"], curve)
+        assert child["metrics"]["score"] == [(0, pytest.approx(curve[-1][1]))]
+    assert [child["params"]["eval_horizon"] for child in children] == ["9", "1"]
+
+    project.run("evaluate", tracking=True, eval_horizon=1)
+    assert runs_in(project.output_dir) == (parents, children)
+    MlflowClient(f"sqlite:///{database}").delete_run(children[1]["id"])
+    project.run("evaluate", tracking=True, eval_horizon=1)
+    assert runs_in(project.output_dir)[1][2]["metrics"] == children[1]["metrics"]
+    assert repeated_points(project.output_dir) == []
+
+
+def test_points_written_in_sql_are_stored_as_mlflow_stores_them(project, database):
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric
+
+    client = MlflowClient(f"sqlite:///{database}")
+    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
+    batches = [
+        [("a", 1, 0.1), ("a", 5, np.inf), ("b", 0, 3)],
+        [("a", 6, -np.inf), ("b", 2, np.nan)],
+    ]
+    for now, points in enumerate(batches):
+        assert Database(project.output_dir).add_points(ours, points, now)
+        client.log_batch(theirs, [Metric(key, value, now, step) for key, step, value in points])
+    for table, n_rows in (("metrics", 5), ("latest_metrics", 2)):
+        sql = f"SELECT * FROM {table} WHERE run_uuid = ? ORDER BY key, step"
+        rows = [query(project.output_dir, sql, run) for run in (ours, theirs)]
+        assert str(rows[0]).replace(ours, theirs) == str(rows[1])
+        assert len(rows[0]) == n_rows
+    query(project.output_dir, "ALTER TABLE latest_metrics RENAME TO changed")
+    assert not Database(project.output_dir).add_points(ours, [("c", 0, 1.0)], 0)
+    assert query(project.output_dir, "SELECT * FROM metrics WHERE key = 'c'") == []
+
+
 def test_a_refused_experiment_leaves_no_trace_in_mlflow(study, project):
     study.settings["agents"]["learner"]["init_kwargs"] = {"rat": 1}
     study.write()
@@ -158,10 +209,12 @@ def test_a_refused_experiment_leaves_no_trace_in_mlflow(study, project):
 def test_a_refused_message_is_dropped_and_an_undelivered_one_kept(error, logged, left):
     relay = _Relay(io.StringIO())
     relay.mirror = Mock(link="link", **{"finished.side_effect": error})
-    relay.backlog = [{"kind": kind} for kind in ("finished", "reported", "close")]
+    relay.backlog.extend([{"kind": "finished"}, {"kind": "reported"}])
+    relay.backlog.append({"kind": "close", "status": "FINISHED", "stamp": "complete"})
     relay.work_off_backlog()
     assert (relay.mirror.reported.call_count, len(relay.backlog)) == (logged, left)
     assert str(error) in json.loads(relay.replies.getvalue().splitlines()[-1])["error"]
+    assert "complete" not in str(relay.mirror.close.mock_calls)
 
 
 @pytest.mark.parametrize("unit", ["steps", "episodes"])

@@ -2,11 +2,15 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+# Windows refuses to replace a file while another process, such as a virus scanner, reads it.
+_PAUSES_BEFORE_RETRIES = (0.01, 0.1, 0.5, 1) if os.name == "nt" else ()
 
 
 def typed_path(text: str) -> Path:
@@ -24,11 +28,20 @@ def write_whole(path: Path, data: bytes) -> str:
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         unfinished.write_bytes(data)
-        unfinished.replace(path)
+        _replace(unfinished, path)
     except BaseException:
         unfinished.unlink(missing_ok=True)
         raise
     return checksum(data)
+
+
+def _replace(source: Path, target: Path) -> Path:
+    for seconds in _PAUSES_BEFORE_RETRIES:
+        try:
+            return source.replace(target)
+        except PermissionError:
+            time.sleep(seconds)
+    return source.replace(target)
 
 
 def checksum(data: bytes) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 _PLAIN = re.compile(r"[a-z0-9]+(?:[_-][a-z0-9]+)*")
 _SAFE_FOLDER = re.compile(r"\w[\w .+()-]{0,59}")
 _LOOKS_HASHED = re.compile(r".*-[0-9a-f]{8}")
-_RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
+_RESERVED_ON_WINDOWS = re.compile(r"(?:con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]) *(?:\..*)?")
 _LONGEST_SLUG = 40
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -29,8 +29,12 @@ def slug(name: str) -> str:
 
 def labels(names: Collection[str]) -> dict[str, str]:
     """Slugs for names that are known together, with a hash only where two would clash."""
-    uses = Counter(map(_readable, names))
-    return {name: _readable(name) if uses[_readable(name)] == 1 else slug(name) for name in names}
+    plain = {name: _readable(name) for name in names}
+    uses = Counter(plain.values())
+    return {
+        name: slug(name) if uses[label] > 1 or _RESERVED_ON_WINDOWS.fullmatch(label) else label
+        for name, label in plain.items()
+    }
 
 
 def folder_name(name: str) -> str:

@@ -2,38 +2,60 @@
 
 import base64
 import io
+import json
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from kedro.io import AbstractDataset
 from kedro_datasets._typing import ImagePreview
-from PIL import Image
 
 from rlverdict.common.files import write_whole
+from rlverdict.workflow.figures import PlannedFigures
 
 _PREVIEW_CELL = (900, 600)
+_KINDS = ("pdf", "png")
 
 
-class FiguresDataset(AbstractDataset[dict[str, Any], dict[str, Path]]):
-    """Saves matplotlib figures by name, each as PDF and PNG, and loads the paths of the PNGs."""
+class FiguresDataset(AbstractDataset[PlannedFigures, dict[str, Path]]):
+    """Saves each figure as PDF and PNG, unless it is there already, and loads the PNGs' paths."""
 
     def __init__(self, path: str, metadata: dict[str, Any] | None = None) -> None:
         self._path = Path(path)
+        self._index = self._path / ".drawn.json"
         self.metadata = metadata
 
-    def save(self, data: dict[str, Any]) -> None:
-        for name, figure in data.items():
-            for kind in ("pdf", "png"):
-                buffer = io.BytesIO()
-                figure.savefig(buffer, format=kind)
-                write_whole(self._path / f"{name}.{kind}", buffer.getvalue())
+    def save(self, data: PlannedFigures) -> None:
+        digest, names = self._drawn()
+        files = [self._path / f"{name}.{kind}" for name in names for kind in _KINDS]
+        if digest == data.digest and all(file.exists() for file in files):
+            return
+        for file in (self._index, *files):
+            file.unlink(missing_ok=True)
+        figures = data.draw()
+        for (name, figure), kind in product(figures.items(), _KINDS):
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=kind)
+            write_whole(self._path / f"{name}.{kind}", buffer.getvalue())
+        if figures:
+            write_whole(self._index, json.dumps([data.digest, list(figures)]).encode())
 
     def load(self) -> dict[str, Path]:
-        in_drawing_order = sorted(self._path.glob("*.png"), key=lambda p: p.stat().st_mtime_ns)
-        return {path.stem: path for path in in_drawing_order}
+        paths = {name: self._path / f"{name}.png" for name in self._drawn()[1]}
+        return {name: path for name, path in paths.items() if path.exists()}
+
+    def _drawn(self) -> tuple[str, list[str]]:
+        """The digest and the names, in order, of the figures last saved."""
+        try:
+            digest, names = json.loads(self._index.read_bytes())
+            return digest, [Path(name).name for name in names]
+        except (FileNotFoundError, ValueError, TypeError):
+            return "", []
 
     def preview(self) -> ImagePreview:
         """The first four on one sheet, in the shape that kedro-viz stretches any image to."""
+        from PIL import Image
+
         width, height = _PREVIEW_CELL
         sheet = Image.new("RGB", (2 * width, 2 * height), "white")
         for place, path in enumerate(list(self.load().values())[:4]):

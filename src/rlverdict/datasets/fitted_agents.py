@@ -45,7 +45,8 @@ class FittedAgentsDataset(AbstractDataset[FittedAgents, FittedAgents]):
             problem = f"{self._filepath} is missing or damaged. Run the fit pipeline. {known}"
             raise DatasetError(problem.strip()) from None
         refuse_newer_format(index, self._filepath)
-        runs = [(self._filepath.parent / run).resolve() for run in index["runs"]]
+        here = self._filepath.parent.resolve()
+        runs = [Path(os.path.normpath(here / run)) for run in index["runs"]]
         return FittedAgents(runs, list(map(Path, index["code_folders"])))
 
     def preview(self, nrows: int = 20) -> TablePreview:

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
+from pathlib import Path
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import locked
+from rlverdict.common.installation import own_command
 from rlverdict.experiment.engine import Engine
 from rlverdict.experiment.facts import RunCounts
 from rlverdict.experiment.launchers.signals import interrupt, on_interrupt
@@ -19,7 +21,8 @@ from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.experiment.tabulate import Finished
 from rlverdict.pipelines.request import Request
 from rlverdict.stats.analysis import Analysis
-from rlverdict.tracking.tracker import LOCAL_UI, Tracker
+from rlverdict.tracking.location import server_address
+from rlverdict.tracking.tracker import Tracker
 from rlverdict.workflow.comparison import Comparison
 from rlverdict.workflow.progress import ProgressBar, plain_console
 
@@ -95,13 +98,8 @@ class Invocation:
         self._cleanup.enter_context(locked(request.result_folder.lock_path, waiting))
         request.result_folder.facts()  # refuses a newer format before any work is done
         if request.options.tracking:
-            self.tracker = Tracker(
-                request.options.output_dir,
-                request.subject.name,
-                self._pipeline,
-                to_json(request.subject),
-                rescoring=self._pipeline == "evaluate",
-            )
+            place, name = request.options.output_dir, request.subject.name
+            self.tracker = Tracker(place, name, self._pipeline, to_json(request.subject))
             self._engine.watchers.append(self.tracker)
 
     def prepare(self) -> None:
@@ -149,7 +147,7 @@ class Invocation:
         if self.tracker is not None:
             rows = analysis.summary.dropna(subset="mean").head(_MOST_SUMMARY_METRICS)
             means = {f"mean/{e}/{a}": m for a, e, m in rows[["agent", "env", "mean"]].to_numpy()}
-            self.tracker.reported(self.request.result_folder.files(), means)
+            self.tracker.reported(self.request.result_folder.files(), means, result.facts.digest)
         print_summary(self.console, result, analysis)
         self.console.line()
 
@@ -162,10 +160,15 @@ class Invocation:
         if not tracker.is_open:
             return
         if tracker.error is None and tracker.link:
-            hint = "  (serve it with: make mlflow)" * tracker.link.startswith(LOCAL_UI)
+            hint = "" if server_address() else f"  (serve it with: {self._serving_command()})"
             self._say("MLflow", tracker.link + hint)
         elif status != "KILLED":
             self._say("MLflow", f"not up to date ({tracker.error}). The next run fills it in.")
+
+    def _serving_command(self) -> str:
+        folder, here = self.request.options.output_dir, Path.cwd().resolve()
+        shown = str(folder.relative_to(here) if folder.is_relative_to(here) else folder)
+        return own_command("mlflow") if shown == "data" else own_command("mlflow", shown)
 
     def _say(self, label: str, text: str) -> None:
         self.console.print(f"{label + ':':<8}{text}", soft_wrap=True)

@@ -13,6 +13,7 @@ from rlverdict.experiment.tabulate import scores_of
 from rlverdict.pipelines.invocation import Group, Invocation
 from rlverdict.stats.analysis import Analysis
 from rlverdict.workflow import results
+from rlverdict.workflow.figures import PlannedFigures
 
 Json = dict[str, Any]
 
@@ -24,10 +25,11 @@ def read_experiment(invocation: Invocation) -> Json:
 
 
 def check(invocation: Invocation) -> list[Any]:
-    from rlverdict.workflow.rehearsal import print_rehearsal, rehearse
+    from rlverdict.workflow.forecast import print_forecast
+    from rlverdict.workflow.rehearsal import rehearse
 
     rehearsals = rehearse(invocation.comparison)
-    print_rehearsal(invocation.console, invocation.comparison, rehearsals)
+    print_forecast(invocation.console, invocation.comparison, rehearsals)
     return rehearsals
 
 
@@ -94,7 +96,7 @@ def compute_statistics(invocation: Invocation, result: Result) -> list[Any]:
 
 def draw_figures(result: Result, analysis: Analysis) -> list[Any]:
     charts = report.plan_charts(result, analysis)
-    return [charts, report.draw_figures(charts)]
+    return [charts, PlannedFigures(charts)]
 
 
 def write_report(

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from rlverdict import report
+from rlverdict.common.wording import counted
 from rlverdict.experiment.facts import RunCounts
 from rlverdict.experiment.result import Result
 from rlverdict.experiment.spec.offpolicy import Objective
 from rlverdict.pipelines import nodes
 from rlverdict.pipelines.invocation import Group, Invocation
-from rlverdict.report.words import count
 from rlverdict.stats.analysis import Analysis
 from rlverdict.stats.notes import ONE_BY_ONE
+from rlverdict.workflow.figures import PlannedFigures
 from rlverdict.workflow.results import judge
 
 if TYPE_CHECKING:
@@ -33,17 +34,13 @@ class OffPolicyInvocation(Invocation):
         from rlverdict.offpolicy.sweep import Sweep
 
         design, options = Design(self.experiment), self.request.options
-        launcher = self._cleanup.enter_context(closing(options.make_launcher()))
+        launcher = self._cleanup.enter_context(closing(options.make_launcher(self._bar.remarked)))
         self.sweep = Sweep(design, options.output_dir, launcher, self._bar.track)
 
     def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
         super().begin(fits, evaluations)
-        if self.is_rescoring:
+        if self._pipeline == "evaluate":
             self.sweep.require_policies()  # under the lock, and before any node writes
-
-    @property
-    def is_rescoring(self) -> bool:
-        return self._pipeline == "evaluate"
 
     @cached_property
     def findings(self) -> "Findings":
@@ -61,9 +58,9 @@ def check(invocation: OffPolicyInvocation) -> int:
 
     design = Design(invocation.experiment)
     invocation.console.print(
-        f"The experiment is valid: {count(len(design.configurations), 'configuration')} × "
-        f"{count(design.n_runs, 'run')} × {count(design.steps, 'step')}, with "
-        f"{count(len(design.checkpoints), 'checkpoint')} in each run."
+        f"The experiment is valid: {counted(len(design.configurations), 'configuration')} × "
+        f"{counted(design.n_runs, 'run')} × {counted(design.steps, 'step')}, with "
+        f"{counted(len(design.checkpoints), 'checkpoint')} in each run."
     )
     return len(design.configurations)
 
@@ -87,7 +84,7 @@ def evaluate(invocation: OffPolicyInvocation, objective: Objective, *inputs: obj
 def choose(invocation: OffPolicyInvocation, *performances: object) -> list[Any]:
     """The result is that of the chosen configurations, but `scores` has every one."""
     findings = invocation.findings
-    if invocation.tracker is not None and not invocation.is_rescoring:
+    if invocation.tracker is not None:
         invocation.tracker.swept(findings.children())
     result, _, *tables = nodes.with_tables(invocation, findings.reported)
     return [result, nodes.for_spreadsheets(findings.whole.tables.scores), *tables]
@@ -115,7 +112,7 @@ def draw_figures(invocation: OffPolicyInvocation, result: Result, analysis: Anal
         *report.plan_charts(result, analysis),
         *plan_sensitivity(result, findings.whole, findings.description, findings.chosen),
     ]
-    return [charts, report.draw_figures(charts)]
+    return [charts, PlannedFigures(charts)]
 
 
 def write_report(

@@ -1,7 +1,7 @@
 """Writes to MLflow: a parent run for the invocation, and a child for each run and trial.
 
 Children are found again by a tag, so logging one twice changes nothing, and whatever an earlier
-command missed is filled in.
+command missed is filled in. A child's status is set last, so one that has ended is complete.
 """
 
 import json
@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,139 +19,115 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from rlverdict.agents.budget import Budget
 from rlverdict.common.files import locked
 from rlverdict.common.names import slug
-from rlverdict.experiment.facts import TuningFacts
 from rlverdict.experiment.running.curves import Curves, thinned_curves
-from rlverdict.experiment.store.records import MANIFEST, Manifest, Scores, read_record
+from rlverdict.experiment.store.records import MANIFEST, Manifest, read_record
 from rlverdict.experiment.store.run_tables import EPISODES, SCALARS, read_columns
 from rlverdict.tracking.connection import Connection
+from rlverdict.tracking.database import IDENTITY, STAMP
+from rlverdict.tracking.location import link_to
 
-_IDENTITY, _LOGGED, _ORIGIN = "rlverdict.run", "rlverdict.logged", "rlverdict.origin"
+_ORIGIN = "rlverdict.origin"
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5_000
 _OUR_METRICS = ("score", "steps", "seconds", "evaluation_return")
 
 
 @dataclass
-class _Child:
+class _Logged:
+    """What MLflow holds of one of its runs."""
+
     id: str
+    status: str = "RUNNING"
     params: set[str] = field(default_factory=set)
-    last_steps: dict[str, int] = field(default_factory=dict)
-    has_failed: bool = False
-    logged: str | None = None
-    """Set last, to what its scores were made by; None until it is complete."""
+    latest: dict[str, tuple[int, float]] = field(default_factory=dict)
+    """Each metric's last step and value."""
+    failure: str | None = None
 
 
 class Mirror:
+    """Each public method takes one kind of the tracker's messages."""
+
     def __init__(self, output_dir: str, name: str) -> None:
         folder = Path(output_dir)
         self.connection = Connection(folder)
         self.client = self.connection.client
         self.experiment = self.connection.experiment_id(name, slug(name))
-        # Without the query, the UI opens on an empty page of GenAI traces.
-        page = f"experiments/{self.experiment}/runs?workflowType=machine_learning"
-        self.link = f"{self.connection.ui}/#/{page}"
-        self.children: dict[str, _Child] = {}
+        self.link = link_to(self.experiment)
+        self.children: dict[str, _Logged] = {}
         self.running: set[str] = set()
-        self.parent = ""
+        self.parent = _Logged("")
         # The process of a killed command may still be closing its runs.
         self._lock = ExitStack()
         self._lock.enter_context(locked(folder / "05_model_input" / f".{slug(name)}.mlflow.lock"))
 
     def open(self, pipeline: str, params: Mapping[str, Any]) -> None:
         for run in self._earlier_runs():
-            tags = run.data.tags
-            if run.info.status == "RUNNING" and tags.get(_ORIGIN) == self.connection.origin:
-                self.client.set_terminated(run.info.run_id, "KILLED")
-            if _IDENTITY in tags:
-                child = _Child(run.info.run_id, set(run.data.params), logged=tags.get(_LOGGED))
-                child.has_failed = "failure" in tags
-                self.children[tags[_IDENTITY]] = child
-        if not self.parent:
-            name = f"{pipeline} {time.strftime('%Y-%m-%d %H:%M:%S')}"
-            self.parent = self._create(name, {})
-        self._log(_Child(self.parent), params=dict(_flattened(params)))
+            tags, status = run.data.tags, run.info.status
+            is_left_open = status == "RUNNING" and tags.get(_ORIGIN) == self.connection.origin
+            if is_left_open and run.info.run_id != self.parent.id:
+                self.client.set_terminated(run.info.run_id, status := "KILLED")
+            if IDENTITY in tags:
+                latest = {m.key: (m.step, m.value) for m in run.data.to_proto().metrics}
+                self.children[tags[IDENTITY]] = _Logged(
+                    run.info.run_id, status, set(run.data.params), latest, tags.get("failure")
+                )
+        if not self.parent.id:
+            self.parent = self._create(f"{pipeline} {time.strftime('%Y-%m-%d %H:%M:%S')}", {})
+        self._log(self.parent, dict(_flattened(params)))
 
-    def training(self, run: dict[str, Any], curves: Curves) -> None:
-        child = self._child(run["identity"], run["name"])
-        if child.logged is None:
-            self._log(child, run["params"], _apart_from_ours(curves))
+    def training(self, identity: str, name: str, params: dict[str, Any], curves: Curves) -> None:
+        child = self._child(identity, name)
+        if child.status == "FINISHED":
+            return
+        if child.status != "RUNNING":
+            self.client.update_run(child.id, "RUNNING")
+            child.status = "RUNNING"
+            self.running.add(child.id)
+        self._log(child, params, _apart_from_ours(curves))
 
     def finished(
-        self, run: dict[str, Any], folder: str | None, evaluation: str | None, failure: Any
-    ) -> None:
-        known = self.children.get(run["identity"])
-        is_logged = known and known.logged and evaluation in (None, known.logged)
-        if known and is_logged and not (failure or known.has_failed):
-            return
-        child = self._child(run["identity"], run["name"])
-        params, curves, metrics = run["params"], {}, {}
-        if folder and (manifest := read_record(Manifest, Path(folder) / MANIFEST)):
-            params = {**manifest.settings, **params}
-            if not child.logged:
-                curves = _apart_from_ours(_training_curves(Path(folder), manifest))
-                curves |= {"steps": [(0, manifest.steps)], "seconds": [(0, manifest.seconds)]}
-            path = Path(folder) / "evaluations" / f"{evaluation}.json"
-            if evaluation and not is_logged and (scores := read_record(Scores, path)):
-                metrics["score"] = scores.score
-                if child.logged in (None, "unscored"):
-                    curves["evaluation_return"] = [(p.step, p.mean) for p in scores.policies]
-        if failure:
-            cause = f"{failure['status']} at step {failure['step']:,}: {failure['message']}"
-            self._log(child, params, curves, metrics, {"failure": cause})
-            self._end(child, "FAILED", None)
-        else:
-            self._log(child, params, curves, metrics)
-            if child.has_failed:
-                self.client.delete_tag(child.id, "failure")
-            self._end(child, "FINISHED", evaluation or child.logged or "unscored")
-        child.has_failed = bool(failure)
-
-    def tuned(self, facts: dict[str, Any]) -> None:
-        study = TuningFacts.model_validate(facts)
-        for trial in study.trials:
-            identity, logged = f"{study.study}/{trial.number}", f"confirmed {trial.confirmed_score}"
-            if identity in self.children and self.children[identity].logged == logged:
-                continue
-            child = self._child(identity, f"{study.agent}, trial {trial.number}")
-            scores = {"tuning_score": trial.score, "confirmed_score": trial.confirmed_score}
-            self._log(
-                child,
-                params={**trial.parameters, "agent": study.agent, "trial": trial.number},
-                metrics={name: score for name, score in scores.items() if score is not None},
-                tags={"state": trial.state, **({"failure": trial.error} if trial.error else {})},
-            )
-            self._end(child, "FAILED" if trial.state == "failed" else "FINISHED", logged)
-
-    def swept(
         self,
         identity: str,
         name: str,
         params: dict[str, Any],
         curves: Curves,
         metrics: dict[str, float],
-        failure: Any,
+        failure: str | None,
+        state: str | None = None,
+        folder: str | None = None,
     ) -> None:
-        """One configuration of an off-policy study, over all its runs."""
-        state, known = failure["status"] if failure else "ok", self.children.get(identity)
-        if known and known.logged == state:
+        """A run, a tuning trial, or a configuration of an off-policy study. A run's `folder` in
+        the store has more settings and curves."""
+        child, status = self._child(identity, name), "FAILED" if failure else "FINISHED"
+        failure = failure and _text(failure)
+        is_same = (child.status, child.failure) == (status, failure)
+        if is_same and all(child.latest.get(_key(k)) == (0, v) for k, v in metrics.items()):
             return
-        child = self._child(identity, name)
-        self._log(child, params, curves, metrics, {"state": state})
-        if failure:
-            self._log(child, tags={"failure": f"at step {failure['step']:,}: {failure['message']}"})
-        elif child.has_failed:
+        is_unread = child.status != "FINISHED"
+        if folder and is_unread and (manifest := read_record(Manifest, Path(folder) / MANIFEST)):
+            params = {**manifest.settings, **params}
+            curves = _apart_from_ours(_training_curves(Path(folder), manifest)) | curves
+            metrics = {"steps": manifest.steps, "seconds": manifest.seconds, **metrics}
+        tags = {name: text for name, text in (("state", state), ("failure", failure)) if text}
+        self._log(child, params, curves, metrics, tags)
+        if child.failure and not failure:
             self.client.delete_tag(child.id, "failure")
-        self._end(child, "FAILED" if failure else "FINISHED", None if state == "failed" else state)
+        child.failure = failure
+        self.client.set_terminated(child.id, status)
+        child.status = status
+        self.running.discard(child.id)
 
-    def reported(self, files: list[str], metrics: dict[str, float]) -> None:
-        self._log(_Child(self.parent), metrics=metrics)
+    def reported(self, files: list[str], metrics: dict[str, float], digest: str) -> None:
+        self._log(self.parent, metrics=metrics, tags={"rlverdict.result": digest})
         for file in files:
-            self.client.log_artifact(self.parent, file)
+            self.client.log_artifact(self.parent.id, file)
 
-    def close(self, status: str) -> None:
-        for run_id in self.running:
+    def close(self, status: str, stamp: str | None = None) -> None:
+        for run_id in self.running - {self.parent.id}:
             self.client.set_terminated(run_id, "KILLED")
-        if self.parent:
-            self.client.set_terminated(self.parent, status)
+        if self.parent.id:
+            if stamp:
+                self._log(self.parent, tags={STAMP: f"{stamp} {len(self.children)}"})
+            self.client.set_terminated(self.parent.id, status)
 
     def _earlier_runs(self) -> Iterator[Any]:
         token = None
@@ -162,57 +139,46 @@ class Mirror:
             if not (token := page.token):
                 return
 
-    def _create(self, name: str, tags: dict[str, str]) -> str:
+    def _create(self, name: str, tags: dict[str, str]) -> _Logged:
         tags = {**tags, _ORIGIN: self.connection.origin}
-        return self.client.create_run(
-            self.experiment, tags=tags, run_name=name[:_LONGEST_KEY]
-        ).info.run_id
+        run = self.client.create_run(self.experiment, tags=tags, run_name=name[:_LONGEST_KEY])
+        self.running.add(run.info.run_id)
+        return _Logged(run.info.run_id)
 
-    def _child(self, identity: str, name: str) -> _Child:
-        child = self.children.get(identity)
-        if child is None:
-            tags = {_IDENTITY: identity, "mlflow.parentRunId": self.parent}
-            child = self.children[identity] = _Child(self._create(name, tags))
-        elif child.logged is None and child.id not in self.running:
-            self.client.update_run(child.id, "RUNNING")
-            for key in self.client.get_run(child.id).data.metrics:
-                history = self.client.get_metric_history(child.id, key)
-                child.last_steps[key] = max(point.step for point in history)
-        if child.logged is None:
-            self.running.add(child.id)
-        return child
-
-    def _end(self, child: _Child, status: str, logged: str | None) -> None:
-        self.client.set_terminated(child.id, status)
-        self.running.discard(child.id)
-        if logged:
-            self.client.set_tag(child.id, _LOGGED, logged)
-            child.logged = logged
+    def _child(self, identity: str, name: str) -> _Logged:
+        if identity not in self.children:
+            tags = {IDENTITY: identity, "mlflow.parentRunId": self.parent.id}
+            self.children[identity] = self._create(name, tags)
+        return self.children[identity]
 
     def _log(
         self,
-        child: _Child,
+        run: _Logged,
         params: Mapping[str, Any] = {},
         curves: Curves = {},  # noqa: B006  (never changed)
         metrics: Mapping[str, float] = {},
         tags: Mapping[str, str] = {},
     ) -> None:
-        now = int(time.time() * 1000)
-        new_params = {_key(k): _text(v) for k, v in params.items() if _key(k) not in child.params}
-        points = [
-            Metric(_key(name), value, now, int(step))
-            for name, curve in curves.items()
-            for step, value in curve
-            if step > child.last_steps.get(_key(name), -1)
-        ]
+        """Whatever of this is new."""
+        now, database = int(time.time() * 1000), self.connection.database
+        points = [(_key(k), 0, v) for k, v in metrics.items() if run.latest.get(_key(k)) != (0, v)]
+        for name, curve in curves.items():
+            key = _key(name)
+            last_step, _ = run.latest.get(key, (-1, 0))
+            points += [(key, int(step), value) for step, value in curve if step > last_step]
+        latest = {key: (step, value) for key, step, value in points}
+        if points and database and database.add_points(run.id, points, now):
+            run.latest |= latest
+            points = []
+        new_params = {_key(k): _text(v) for k, v in params.items() if _key(k) not in run.params}
         self.client.log_batch(
-            child.id,
-            metrics=points + [Metric(_key(name), value, now, 0) for name, value in metrics.items()],
+            run.id,
+            metrics=[Metric(key, value, now, step) for key, step, value in points],
             params=[Param(*param) for param in new_params.items()],
-            tags=[RunTag(name, _text(value)) for name, value in tags.items()],
+            tags=[RunTag(*tag) for tag in tags.items()],
         )
-        child.params |= new_params.keys()
-        child.last_steps |= {point.key: point.step for point in points}
+        run.params |= new_params.keys()
+        run.latest |= latest
 
 
 def _training_curves(folder: Path, manifest: Manifest) -> Curves:
@@ -240,6 +206,7 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield f"{prefix}{name}", value
 
 
+@cache
 def _key(name: str) -> str:
     """`name` if MLflow allows it, else a likeness of it that no other name shares."""
     is_allowed = re.fullmatch(r"\w[\w .-]*(?:/\w[\w .-]*)*", name) and len(name) <= _LONGEST_KEY

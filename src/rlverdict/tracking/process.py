@@ -6,6 +6,7 @@ import queue
 import sys
 import threading
 import time
+from collections import deque
 from typing import Any, TextIO
 
 _SECONDS_BETWEEN_ATTEMPTS = 30
@@ -18,18 +19,21 @@ class _Relay:
         self.inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self.mirror: Any = None
         self.abandoned = False
-        self.backlog: list[dict[str, Any]] = []
+        self.backlog: deque[dict[str, Any]] = deque()
+        self.finished: set[str] = set()
         self.failed_at: float | None = None
         self.has_timed_out = False
         self.refusal: str | None = None
 
-    def read(self) -> None:
+    def read(self, messages: TextIO) -> None:
         """Whatever is still unlogged after an interrupt or a kill is left to the next run."""
         message: dict[str, Any] = {}
-        for line in sys.stdin:
+        for line in messages:
             if line.endswith("\n"):
                 message = json.loads(line)
                 self.abandoned = message.get("status") == "KILLED"
+                if message["kind"] == "finished":
+                    self.finished.add(message["identity"])
                 self.inbox.put(message)
         if message.get("kind") != "close":
             self.abandoned = True
@@ -48,7 +52,9 @@ class _Relay:
             is_last = message["kind"] == "close"
             if self.abandoned and not is_last:
                 continue
-            if self.failed_at is None or message["kind"] != "training":
+            # A live curve is worth logging only at once, and only while its run goes on.
+            is_stale = self.failed_at is not None or message.get("identity") in self.finished
+            if not (is_stale and message["kind"] == "training"):
                 self.backlog.append(message)
             if (
                 self.failed_at is None
@@ -72,7 +78,7 @@ class _Relay:
                     self.reply(error=_in_a_few_words(error))
                     return
                 self.refusal = _in_a_few_words(error)
-            self.backlog.pop(0)
+            self.backlog.popleft()
             self.reply(
                 link=self.mirror.link, **({"error": self.refusal} if kind == "close" else {})
             )
@@ -82,6 +88,8 @@ class _Relay:
         if kind == "open":
             self.mirror = self.mirror or self.mirror_type(content["output_dir"], content["name"])
             self.mirror.open(content["pipeline"], content["params"])
+        elif kind == "close" and self.refusal:
+            self.mirror.close(content["status"])  # with no stamp, the next command tries again
         else:
             getattr(self.mirror, kind)(**content)
 
@@ -112,9 +120,12 @@ def _in_a_few_words(error: Exception) -> str:
 def main() -> None:
     relay = _Relay(sys.stdout)
     sys.stdout = sys.stderr  # MLflow prints
-    threading.Thread(target=relay.read, daemon=True).start()
+    # On Windows, loading a compiled library can hang while a thread waits on standard input.
+    messages = os.fdopen(os.dup(0), encoding="ascii")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=relay.read, args=[messages], daemon=True).start()
     relay.serve()
-    os._exit(0)  # the reader may still hold standard input, which would block a normal exit
+    os._exit(0)  # the reader may still be waiting, which could block a normal exit
 
 
 if __name__ == "__main__":

@@ -14,17 +14,17 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rlverdict.experiment.engine import Watcher
-from rlverdict.experiment.facts import TuningFacts
+from rlverdict.experiment.facts import Failure, TuningFacts
 from rlverdict.experiment.running.job import Job, Outcome
 from rlverdict.experiment.running.messages import Progress
 from rlverdict.experiment.runs import FINAL, Run
-from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.experiment.store.fingerprint import digest, to_json
 from rlverdict.experiment.store.run_store import budget_json
-
-LOCAL_UI = "http://127.0.0.1:5000"
+from rlverdict.tracking.database import Database
+from rlverdict.tracking.location import chosen_uri, link_to
 
 _LONGEST_SILENCE_SECONDS = 120
 _QUICK_FAILURE = {
@@ -36,69 +36,90 @@ _QUICK_FAILURE = {
 
 
 class Tracker(Watcher):
+    """A command that only repeats the last one logs nothing, and never starts the process."""
+
     def __init__(
-        self, output_dir: Path, name: str, pipeline: str, params: Mapping[str, Any], rescoring: bool
+        self, output_dir: Path, name: str, pipeline: str, params: Mapping[str, Any]
     ) -> None:
-        """With `rescoring`, scores go to the parent run only, and children keep their own."""
         self.link: str | None = None
-        self.error: str | None = "its process ended early"
+        self.error: str | None = None
         """Why MLflow is not up to date, once closed."""
         self.is_open = False
         """Not until there is something to log, so a refused experiment leaves no MLflow run."""
-        self._rescoring = rescoring
         self._started: set[str] = set()
+        self._outcomes: set[str] = set()
         self._outbox: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._last_heard = time.monotonic()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rlverdict.tracking.process"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env=_QUICK_FAILURE | dict(os.environ),
-            start_new_session=True,  # out of Ctrl-C's reach
+        self._process: subprocess.Popen[str] | None = None
+        place = {"output_dir": str(output_dir.resolve()), "name": name}
+        self._opening = json.dumps(
+            {"kind": "open", **place, "pipeline": pipeline, "params": params}
         )
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
-        threading.Thread(target=self._deliver, daemon=True).start()
-        place = {"output_dir": str(output_dir), "name": name}
-        self._opening = {"kind": "open", **place, "pipeline": pipeline, "params": params}
+        last = None if chosen_uri() else Database(output_dir).last_command(name)
+        self._experiment_id, self._last_stamp = last or ("", "")
+        if not self._last_stamp.startswith(digest(self._opening)):
+            self._start()  # it will be needed, and takes seconds to import MLflow
 
     def queued(self, jobs: Sequence[Job]) -> None:
         self._open()
+        self._start()
 
     def progressed(self, job: Job, progress: Progress) -> None:
         run = job.run
-        is_news = progress.curves or _identity(run) not in self._started
-        if run.purpose == FINAL and is_news and not self._rescoring:
+        if run.purpose == FINAL and (progress.curves or _identity(run) not in self._started):
             self._started.add(_identity(run))
-            self._post("training", run=_described(run), curves=progress.curves or {})
+            self._post("training", **_described(run), curves=progress.curves or {})
 
     def finished(self, job: Job, outcome: Outcome) -> None:
-        if job.run.purpose == FINAL and not self._rescoring:
+        if job.run.purpose != FINAL:
+            return
+        scores = outcome.scores
+        self._post(
+            "finished",
+            **_described(job.run),
+            curves={"evaluation_return": [(p.step, p.mean) for p in scores.policies]}
+            if scores
+            else {},
+            metrics={"score": scores.score} if scores else {},
+            failure=_cause(outcome.failure),
+            folder=outcome.stored and str(outcome.stored.path.absolute()),
+        )
+
+    def tuned(self, study: TuningFacts) -> None:
+        for trial in study.trials:
+            scores = {"tuning_score": trial.score, "confirmed_score": trial.confirmed_score}
             self._post(
                 "finished",
-                run=_described(job.run),
-                folder=outcome.stored and str(outcome.stored.path),
-                evaluation=outcome.scores and job.run.evaluation_key,
-                failure=outcome.failure and outcome.failure.model_dump(),
+                identity=f"{study.study}/{trial.number}",
+                name=f"{study.agent}, trial {trial.number}",
+                params=to_json({**trial.parameters, "agent": study.agent, "trial": trial.number}),
+                curves={},
+                metrics={name: score for name, score in scores.items() if score is not None},
+                failure=trial.error or ("failed" if trial.state == "failed" else None),
+                state=trial.state,
             )
 
-    def tuned(self, facts: TuningFacts) -> None:
-        self._post("tuned", facts=facts.model_dump(mode="json"))
-
     def swept(self, configurations: Iterable[dict[str, Any]]) -> None:
-        for configuration in configurations:
-            self._post("swept", **configuration)
+        """The configurations of an off-policy study, each over all its runs."""
+        for each in configurations:
+            failure = each["failure"] and Failure.model_validate(each["failure"])
+            state = failure.status if failure else "ok"
+            self._post("finished", **each | {"failure": _cause(failure), "state": state})
 
-    def reported(self, files: list[Path], metrics: Mapping[str, float]) -> None:
-        self._post("reported", files=list(map(str, files)), metrics=metrics)
+    def reported(self, files: list[Path], metrics: Mapping[str, float], digest: str) -> None:
+        self._post("reported", files=list(map(str, files)), metrics=metrics, digest=digest)
 
     def close(self, status: str) -> None:
         """End the parent run as FINISHED, FAILED or KILLED, once the mirror has caught up."""
-        if self.is_open:
-            self._post("close", status=status)
+        stamp = f"{digest(self._opening)} {digest(sorted(self._outcomes))}"
+        if self._process is None and status == "FINISHED" and stamp == self._last_stamp:
+            self.link = link_to(self._experiment_id)
+        elif self.is_open and (self._process or status != "KILLED"):
+            self.error = self.error or "its process ended early"  # until it replies
+            self._start()
+            self._post("close", status=status, stamp=stamp)
         self._outbox.put(None)
+        if self._process is None:
+            return
         self._last_heard = time.monotonic()
         try:
             while self.is_open and self._listener.is_alive():
@@ -110,37 +131,70 @@ class Tracker(Watcher):
             self._process.kill()
             self._process.wait()
 
+    def _start(self) -> None:
+        if self._process is not None:
+            return
+        self._process = process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rlverdict.tracking.process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            encoding="ascii",
+            errors="replace",
+            env=_QUICK_FAILURE | dict(os.environ),
+            # Out of Ctrl-C's reach, on POSIX and on Windows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._listener = threading.Thread(target=self._listen, args=[process.stdout], daemon=True)
+        self._listener.start()
+        threading.Thread(target=self._deliver, args=[process.stdin], daemon=True).start()
+
     def _open(self) -> None:
         if not self.is_open:
             self.is_open = True
-            self._outbox.put(json.dumps(self._opening))
+            self._outbox.put(self._opening)
 
     def _post(self, kind: str, **content: Any) -> None:
         self._open()
-        self._outbox.put(json.dumps({"kind": kind, **content}))
+        line = json.dumps({"kind": kind, **content})
+        if kind != "training":
+            self._outcomes.add(digest(line))
+        self._outbox.put(line)
 
-    def _deliver(self) -> None:
-        assert self._process.stdin is not None
-        with suppress(OSError), self._process.stdin as pipe:
+    def _deliver(self, pipe: IO[str]) -> None:
+        with suppress(OSError), pipe:
             while (line := self._outbox.get()) is not None:
                 pipe.write(line + "\n")
                 pipe.flush()
 
-    def _listen(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as pipe:
+    def _listen(self, pipe: IO[str]) -> None:
+        with pipe:
             for line in pipe:
                 self._last_heard = time.monotonic()
-                reply = json.loads(line)
-                self.link, self.error = reply.get("link", self.link), reply.get("error", self.error)
+                with suppress(ValueError):  # a library may print as it is imported
+                    reply = json.loads(line)
+                    self.link = reply.get("link", self.link)
+                    self.error = reply.get("error", self.error)
+
+
+def _cause(failure: Failure | None) -> str | None:
+    return failure and f"{failure.status} at step {failure.step:,}: {failure.message}"
 
 
 def _identity(run: Run) -> str:
-    return f"{run.lineage}/{run.until}-{run.cell.budget and run.cell.budget.unit}"
+    """MLflow cannot replace a curve, so a run that is scored in a new way is a new child."""
+    unit = run.cell.budget and run.cell.budget.unit
+    return f"{run.lineage}/{run.until}-{unit}/{run.evaluation_key}"
 
 
 def _described(run: Run) -> dict[str, Any]:
-    cell = run.cell
+    cell, scoring = run.cell, run.cell.evaluation
+    optional = {
+        "at": scoring.at,
+        "eval_horizon": scoring.horizon,
+        "policy_kwargs": scoring.policy_kwargs,
+    }
     params = {
         **to_json(cell.recipe.init_kwargs),
         "agent": cell.agent,
@@ -149,6 +203,9 @@ def _described(run: Run) -> dict[str, Any]:
         "seed": run.seed,
         "agent_class": to_json(cell.recipe.agent_class),
         "budget": budget_json(run),
+        "eval_env": scoring.env.describe(),
+        "n_sim": scoring.n_sim,
+        **{name: to_json(value) for name, value in optional.items() if value},
     }
     name = f"{cell.agent} #{run.index} on {cell.env}"  # the list of runs shows only a name's start
     return {"identity": _identity(run), "name": name, "params": params}

@@ -1,0 +1,35 @@
+"""MLflow's pages, on loopback."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+from rlverdict.common.errors import UserError
+from rlverdict.tracking.database import Database
+from rlverdict.tracking.location import chosen_uri, server_address
+
+# By default it starts a job runner, and downloads a catalogue of language models.
+_PAGES_ONLY = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+def serve(output_dir: Path, port: int, say: Callable[[str], None]) -> None:
+    """Until Ctrl-C."""
+    if address := server_address():
+        say(f"MLFLOW_TRACKING_URI names a server, so the runs are at {address}")
+        return
+    database = Database(output_dir).path
+    if not chosen_uri() and not database.exists():
+        raise UserError(f"there is no {database}. Run an experiment, or name its output_dir.")
+    os.environ.update(_PAGES_ONLY | dict(os.environ))
+    from mlflow.cli import server
+
+    from rlverdict.tracking.connection import enter_own_database
+
+    try:
+        uri = chosen_uri() or enter_own_database(output_dir)
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{database}: {error}. Delete it; a rerun fills it in.") from None
+    say(f"MLflow: http://127.0.0.1:{port}/#/experiments  (Ctrl-C stops it)")
+    options = {"backend-store-uri": uri, "host": "127.0.0.1", "port": port, "workers": 1}
+    server.main([f"--{name}={value}" for name, value in options.items()])
