@@ -27,7 +27,7 @@ def test_verdicts_come_first_and_every_part_is_there():
     assert "A note about ucbvi." in page["verdicts"]
     assert "The scores are exact expected returns" in page["verdicts"]
     # The Clopper-Pearson interval of 1 in 6.
-    assert "1 of 6 0 16.7% [0.4%, 64.1%]" in page["failures"]
+    assert "1 of 6 0 17% [0.42%, 64%]" in page["failures"]
     assert "at step 321 (seed 9002)" in page["failures"]
     assert 'File "<agent>", line 7' in page["failures"]
     final = result.tables.scores.groupby("agent")["score"].mean()["ucbvi"]

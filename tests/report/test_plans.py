@@ -213,7 +213,7 @@ def test_tuning_sweeps_and_policies_show_their_facts():
     by_rate = charts["sweep_optql"]
     assert by_rate.panels[0].x.categories == ["0.01", "0.1"]
     expected = [means[f"optql[rate={rate},gamma=0.9]"] for rate in (0.01, 0.1)]
-    assert marks(by_rate, Line)[0].y == pytest.approx(expected)
+    assert marks(by_rate, Line)[0].y[:3] == pytest.approx([*expected, np.nan], nan_ok=True)
 
     grid = charts["policies"].panels[0].cells
     assert (grid.texts[0][0], grid.texts[0][9], grid.texts[2][4]) == ("→", "↓", "")

@@ -38,9 +38,9 @@ def test_names_are_not_markup_and_cannot_drive_the_terminal(hostile):
 def test_many_agents_or_environments_print_a_bounded_summary():
     many_agents = from_scores({f"agent{n}": [n, n + 1.0, None] for n in range(40)})
     many_envs = trained(["a", "b"], [f"env{n}" for n in range(30)], runs=2, episodes=5)
-    for result, pointer in [(many_agents, "20 more agents"), (many_envs, "27 more environments")]:
+    for result, pointer in [(many_agents, "30 more agents"), (many_envs, "27 more environments")]:
         text = printed(result)
-        assert len(text.splitlines()) < 100
+        assert len(text.splitlines()) < 70
         assert f"See the report for {pointer}." in text
 
 

@@ -13,7 +13,17 @@ from numpy.typing import NDArray
 Numbers = Sequence[float] | NDArray[np.floating]
 Dash = Literal["solid", "dash", "dot", "dashdot"]
 Marker = Literal["circle", "square", "diamond", "triangle-up", "triangle-down", "x", "star"]
-Section = Literal["scores", "curves", "profiles", "pairs", "policies", "tuning", "sweeps"]
+Section = Literal[
+    "aggregates",
+    "scores",
+    "curves",
+    "profiles",
+    "pairs",
+    "policies",
+    "tuning",
+    "sweeps",
+    "diagnostics",
+]
 
 
 @dataclass(frozen=True)

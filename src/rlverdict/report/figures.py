@@ -1,6 +1,7 @@
 """Charts as matplotlib figures, sized and set for a paper."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
@@ -43,8 +44,23 @@ class PaperFigure(Figure):
     """Carries the settings that matplotlib reads only when it saves."""
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        with mpl.rc_context(_PAPER):
+        with mpl.rc_context(_PAPER), _without_layout_tables():
             super().savefig(*args, **kwargs)
+
+
+@contextmanager
+def _without_layout_tables() -> Iterator[None]:
+    """A PDF's text is already laid out, yet parsing a font's tables of ligatures and kerning to
+    embed them is a large part of saving one. Matplotlib has no setting for it."""
+    from fontTools import subset
+
+    options = subset.Options
+    unused = [*options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    subset.Options = lambda **given: options(**{"drop_tables": list(unused), **given})
+    try:
+        yield
+    finally:
+        subset.Options = options
 
 
 def draw_figures(charts: Iterable[Chart]) -> dict[str, Figure]:

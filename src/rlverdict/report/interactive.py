@@ -76,9 +76,25 @@ def _text(text: str) -> str:
     return html.escape(printable(text), quote=False).replace("\n", "<br>")
 
 
-def _numbers(values: charts.Numbers) -> list[float | None]:
+def _numbers(values: charts.Numbers, digits: int = 7) -> list[float | None]:
     plain = np.asarray(values, dtype=float).tolist()
-    return [float(f"{value:.7g}") if math.isfinite(value) else None for value in plain]
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in plain]
+
+
+def _heights(values: charts.Numbers) -> list[float | None]:
+    """Curves are most of a large page, so they get only the digits that can be seen."""
+    finite = np.asarray(values, dtype=float)
+    finite = finite[np.isfinite(finite)]
+    is_flat = not len(finite) or np.ptp(finite) < 0.1 * np.abs(finite).max()
+    return _numbers(values, 7 if is_flat else 4)
+
+
+def _abscissae(x: charts.Numbers) -> Json:
+    """An even grid is given by its start and its step."""
+    steps = np.diff(x)
+    if len(steps) and np.allclose(steps, steps[0], rtol=1e-9, atol=0):
+        return {"x0": float(x[0]), "dx": float(steps[0])}
+    return {"x": _numbers(x)}
 
 
 def _axis(axis: charts.Axis) -> Json:
@@ -217,9 +233,9 @@ def _estimate(mark: charts.Estimate) -> Json:
 
 def _line(line: charts.Line) -> list[Json]:
     style, shape = line.style, "hv" if line.stepped else "linear"
-    shared = {"name": trace_name(style), "x": _numbers(line.x), "mode": "lines"}
+    shared = {"name": trace_name(style), **_abscissae(line.x), "mode": "lines"}
     curve = shared | {
-        "y": _numbers(line.y),
+        "y": _heights(line.y),
         "line": {"color": style.colour, "dash": style.dash, "width": 1.8, "shape": shape},
         "hovertemplate": "%{fullData.name}<br>%{y:,.4~r} at %{x:,.6~r}<extra></extra>",
     }
@@ -230,7 +246,7 @@ def _line(line: charts.Line) -> list[Json]:
     edge = shared | {"line": {"width": 0, "shape": shape}, "hoverinfo": "skip"}
     low, high = (np.where(np.isnan(ends), line.y, ends) for ends in (line.low, line.high))
     fill = {"fill": "tonexty", "fillcolor": f"{style.colour}29"}
-    return [edge | {"y": _numbers(low)}, edge | fill | {"y": _numbers(high)}, curve]
+    return [edge | {"y": _heights(low)}, edge | fill | {"y": _heights(high)}, curve]
 
 
 def _cells(cells: charts.Cells) -> list[Json]:

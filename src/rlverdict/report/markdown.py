@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from rlverdict.report.tables import Table, score_tables
+from rlverdict.report.tables.scores import score_tables
+from rlverdict.report.tables.table import Table
 from rlverdict.report.words import one_line
 from rlverdict.stats import Analysis
 

@@ -7,19 +7,24 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rlverdict.common.wording import counted
+from rlverdict.common.wording import counted, rate
 from rlverdict.experiment.result import Result
-from rlverdict.report import details, scope, tables
+from rlverdict.report import scope
 from rlverdict.report.charts import Chart
+from rlverdict.report.featured import featured
 from rlverdict.report.interactive import column_width, plotly_panel, trace_name, width_limits
 from rlverdict.report.methods import methods
 from rlverdict.report.notes import notes
-from rlverdict.report.words import abbreviated, labels, number, printable, shorten
+from rlverdict.report.plans.diagnostics import plan_diagnostics
+from rlverdict.report.tables import failures, pairs, scores, setup, tuning
+from rlverdict.report.tables.table import LONGEST_NAME, Table
+from rlverdict.report.words import abbreviator, labels, number, printable, shorten
 from rlverdict.stats import Analysis
 
 _MOST_VERDICTS_OPEN = 10
-_MOST_VERDICTS_WORDED = 500
-_MOST_TRACEBACKS = 100
+_MOST_VERDICTS_WORDED = 300
+_MOST_TRACEBACKS = 30
+_MOST_ROWS = 500
 
 
 def render_page(
@@ -30,7 +35,10 @@ def render_page(
 ) -> str:
     """`chosen_from` is the whole sweep, where `result` holds only its best combinations."""
     facts, envs = result.facts, scope.envs(analysis)
-    short = labels(scope.agents(analysis), tables.LONGEST_NAME) | labels(envs, tables.LONGEST_NAME)
+    short = labels(scope.agents(analysis), LONGEST_NAME) | labels(envs, LONGEST_NAME)
+    few = featured(result, analysis)
+    # These are for the page alone, so no figure is spent on them.
+    charts = [*charts, *plan_diagnostics(few.result)]
     environment = Environment(
         loader=PackageLoader("rlverdict.report"),
         autoescape=True,
@@ -42,8 +50,9 @@ def render_page(
     environment.filters |= {
         "number": number,
         "counted": counted,
+        "rate": rate,
         "shorten": shorten,
-        "abbreviated": partial(abbreviated, short=short),
+        "abbreviated": abbreviator(short),
         "headline": partial(scope.headline, analysis),
         "trace_name": trace_name,
         "column_width": column_width,
@@ -61,13 +70,15 @@ def render_page(
         charts=charts,
         plots=plots,
         notes=notes(facts, analysis),
-        verdicts=scope.leading_verdicts(analysis),
+        verdicts=scope.leading_verdicts(few.analysis),
+        only_some=few.remark,
+        failures=failures.examples(facts.failures, lambda each: each.message, _MOST_TRACEBACKS),
         most_open=_MOST_VERDICTS_OPEN,
         most_worded=_MOST_VERDICTS_WORDED,
         most_tracebacks=_MOST_TRACEBACKS,
         unseen_rate=scope.cells(analysis)["unseen_rate"].max(),
         level=scope.level(analysis),
-        tables=_tables(result, analysis, chosen_from or (result, analysis)),
+        tables=_tables(result, analysis, few.analysis, chosen_from or (result, analysis)),
         methods=methods(facts, analysis, any(chart.section == "curves" for chart in charts)),
     )
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
@@ -76,21 +87,40 @@ def render_page(
     return f"{before}<script>{plotly}</script>{after}"
 
 
-def _tables(result: Result, analysis: Analysis, whole: tuple[Result, Analysis]) -> dict[str, Any]:
-    facts = result.facts
-    task_envs = scope.envs(analysis) if analysis.suite_envs else []
+def _tables(
+    result: Result, analysis: Analysis, few: Analysis, whole: tuple[Result, Analysis]
+) -> dict[str, Any]:
+    """`few` holds the featured agents, to which tables with a cell for each pair or task keep."""
+    facts, envs, leading = result.facts, scope.envs(analysis), scope.leading_envs(analysis)
+    summary = scores.summary_table(analysis, leading[0]) if len(leading) == 1 else None
+    by_task = scores.task_tables(few) if len(envs) > 1 else []
+    task_envs = envs if analysis.suite_envs else []
+    by_file: dict[str, dict[str, Table]] = {
+        "summary.csv": {
+            "ranges": scores.run_ranges(analysis),
+            "failures": failures.failure_rates(whole[1]),
+        },
+        "pairs.csv": {
+            "standings": pairs.standings_table(analysis),
+            "pairs": pairs.pairs_table(few, "Each comparison", leading),
+            "task_pairs": pairs.pairs_table(few, "Comparisons on each task", task_envs),
+        },
+        "result.json": {
+            "compute": setup.compute(result, analysis),
+            "settings": setup.settings(facts),
+            "envs": setup.environments(facts),
+        },
+    }
     return {
-        "standings": tables.standings_table(analysis),
-        "scores": tables.score_tables(analysis),
-        "ranges": details.run_ranges(analysis),
-        "pairs": tables.pairs_table(analysis, "Every comparison", scope.leading_envs(analysis)),
-        "task_pairs": tables.pairs_table(analysis, "Comparisons on each task", task_envs),
-        "failures": details.failure_rates(whole[1]),
-        "tuning_budgets": details.tuning_budgets(facts),
-        "tuning_outcomes": details.tuning_outcomes(facts, analysis),
-        "trials": [details.trials(study) for study in facts.tuning],
-        "held_out": details.held_out(*whole),
-        "compute": details.compute(result, analysis),
-        "settings": details.settings(facts),
-        "envs": details.environments(facts),
+        **{
+            name: table.first(_MOST_ROWS, file)
+            for file, tables in by_file.items()
+            for name, table in tables.items()
+        },
+        "summary": summary and summary.first(_MOST_ROWS, "summary.csv"),
+        "by_task": [table.first(_MOST_ROWS, "summary.csv") for table in by_task],
+        "tuning_budgets": tuning.tuning_budgets(facts),
+        "tuning_outcomes": tuning.tuning_outcomes(facts, analysis),
+        "trials": [tuning.trials(study).first(_MOST_ROWS, "result.json") for study in facts.tuning],
+        "held_out": tuning.held_out(*whole),
     }

@@ -29,10 +29,11 @@ def agent_styles(result: Result) -> dict[str, Style]:
 
 def _labels(result: Result) -> dict[str, str]:
     """Cutting the long name of a sweep's combination would lose its values, so they stand alone."""
-    wordings = {}
-    for agent in result.facts.agents:
+    agents, wordings = result.facts.agents, {}
+    too_long = {agent.sweep for agent in agents if len(agent.name) > LONGEST_LABEL}
+    for agent in agents:
         wordings[agent.name] = agent.name
-        if agent.sweep and len(agent.name) > LONGEST_LABEL:
+        if agent.sweep and agent.sweep in too_long:
             values = ", ".join(map(setting, agent.sweep_values.values()))
             wordings[agent.name] = f"{shorten(agent.sweep, 12)} ({values})"
     return labels([*wordings, *result.tables.scores["agent"].unique()], wordings=wordings)

@@ -3,10 +3,14 @@
 import pandas as pd
 
 from rlverdict.common.wording import percent
-from rlverdict.experiment.facts import Facts
+from rlverdict.experiment.facts import AgentFacts, Facts
+from rlverdict.experiment.result import Result
 from rlverdict.stats import Analysis
-from rlverdict.stats.settings import FEWEST_RUNS, SUITE
+from rlverdict.stats.settings import FEWEST_RUNS, MIRRORED, SUITE
 from rlverdict.stats.verdicts import Verdict
+
+MOST_AGENTS = 24
+"""More agents than this cannot be told apart in a figure, nor looked up in their own order."""
 
 
 def agents(analysis: Analysis) -> list[str]:
@@ -15,6 +19,32 @@ def agents(analysis: Analysis) -> list[str]:
 
 def envs(analysis: Analysis) -> list[str]:
     return analysis.scores["env"].unique().tolist()
+
+
+def is_crowded(analysis: Analysis) -> bool:
+    return analysis.summary["agent"].nunique() > MOST_AGENTS
+
+
+def ranking(analysis: Analysis) -> list[str]:
+    """The agents by the average place of their mean. Losing runs puts one behind those that lost
+    none, or failing would pay."""
+    rows = analysis.summary[analysis.summary["env"].isin(leading_envs(analysis))]
+    is_cost = analysis.settings.lower_is_better and not analysis.suite_envs
+    places = rows.groupby("env")["mean"].rank(ascending=is_cost, na_option="bottom", pct=True)
+    places += rows["survivors_only"]
+    return (
+        places.groupby(rows["agent"], sort=False).mean().sort_values(kind="stable").index.tolist()
+    )
+
+
+def sweeps(result: Result, analysis: Analysis) -> dict[str, list[AgentFacts]]:
+    """The combinations of each sweep that have scores."""
+    scored = set(agents(analysis))
+    found: dict[str, list[AgentFacts]] = {}
+    for agent in result.facts.agents:
+        if agent.sweep is not None and agent.name in scored:
+            found.setdefault(agent.sweep, []).append(agent)
+    return found
 
 
 def leading_envs(analysis: Analysis) -> list[str]:
@@ -49,6 +79,8 @@ def level(analysis: Analysis) -> str:
 def intervals(analysis: Analysis) -> str:
     """Such as `95% intervals`, for a figure that must carry its own warnings."""
     words = f"{level(analysis)} intervals"
+    if analysis.summary["survivors_only"].any():
+        words += " of surviving runs"
     if analysis.summary["n"].between(2, FEWEST_RUNS - 1).any():
         return f"{words}, unreliable under {FEWEST_RUNS} runs"
     return words if analysis.sequential is None else f"{words}, descriptive only"
@@ -63,14 +95,12 @@ def standings(analysis: Analysis) -> dict[str, dict[str, list[str]]]:
 
     Agents with the most wins over losses come first.
     """
-    mirror = {"better": "worse", "worse": "better"}
-    kinds = ("better", "worse", "undecided", "withheld")
     found: dict[str, dict[str, list[str]]] = {
-        agent: {kind: [] for kind in kinds} for agent in agents(analysis)
+        agent: {kind: [] for kind in MIRRORED} for agent in agents(analysis)
     }
     for each in leading_verdicts(analysis):
         found[each.agent_a][each.verdict].append(each.agent_b)
-        found[each.agent_b][mirror.get(each.verdict, each.verdict)].append(each.agent_a)
+        found[each.agent_b][MIRRORED[each.verdict]].append(each.agent_a)
     return dict(sorted(found.items(), key=lambda a: len(a[1]["worse"]) - len(a[1]["better"])))
 
 

@@ -1,6 +1,7 @@
 """What a run ends by printing. Users' text goes in as `Text`, so it is never read as markup."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -10,14 +11,20 @@ from rich.text import Text
 from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
-from rlverdict.report.details import held_out
+from rlverdict.report.featured import FEATURED
 from rlverdict.report.notes import notes
-from rlverdict.report.tables import Table, standings_table, summary_table
-from rlverdict.report.words import abbreviated, labels, shorten
+from rlverdict.report.tables.failures import examples
+from rlverdict.report.tables.pairs import standings_table
+from rlverdict.report.tables.scores import summary_table
+from rlverdict.report.tables.table import Table
+from rlverdict.report.tables.tuning import held_out
+from rlverdict.report.words import abbreviator, labels, shorten
 from rlverdict.stats import Analysis
 
 _LONGEST_NAME = 40
-_MOST_ENVS, _MOST_ROWS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_NOTES = 3, 20, 6, 5, 8
+_MOST_ENVS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_SWEEPS, _MOST_NOTES = 3, 6, 5, 4, 8
+_MOST_LINES_OF_SCORES = 25
+_PLAIN_SIGNS = {"−": "-", "–": "-", "…": "...", "≥": ">=", "±": "+/-", "†": "+", "∞": "inf"}
 _RELATIONS = {
     "better": "better than",
     "worse": "worse than",
@@ -30,41 +37,45 @@ def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
     """Print the scores, verdicts, failures and notes, in a bounded number of lines."""
     envs = scope.leading_envs(analysis)
     short = labels(scope.agents(analysis), _LONGEST_NAME) | labels(envs, _LONGEST_NAME)
-    tables = [summary_table(analysis, env, _LONGEST_NAME, brief=True) for env in envs[:_MOST_ENVS]]
+    rows = FEATURED if scope.is_crowded(analysis) else len(scope.agents(analysis))
+    shown = envs[: min(max(_MOST_LINES_OF_SCORES // (rows + 1), 1), _MOST_ENVS)]
+    tables = [summary_table(analysis, env, _LONGEST_NAME, brief=True) for env in shown]
     for table in tables:
-        _print_table(console, table)
+        _print_table(console, table, rows)
     _print_captions(console, tables)
-    _print_rest(console, len(envs) - _MOST_ENVS, "more environment")
+    _print_rest(console, len(envs) - len(shown), "more environment")
 
     best = list(_best_combinations(result, analysis))
-    _print_verdicts(console, analysis, short, has_sweeps=bool(best))
-    _print_list(console, Text("Sweeps", "bold"), best, _MOST_NOTES, "more line")
+    _print_verdicts(console, analysis, short, rows, has_sweeps=bool(best))
+    _print_list(console, Text("Sweeps", "bold"), best, _MOST_SWEEPS, "more line")
 
     failures = list(_failures(result, analysis))
     _print_list(console, Text("Failed runs", "bold red"), failures, _MOST_FAILURES, "more failure")
-    remarks = [abbreviated(note, short) for note in notes(result.facts, analysis)]
+    remarks = list(map(abbreviator(short), notes(result.facts, analysis)))
     _print_list(console, Text("Notes", "bold yellow"), remarks, _MOST_NOTES, "more note")
 
 
 def _print_verdicts(
-    console: Console, analysis: Analysis, short: dict[str, str], has_sweeps: bool
+    console: Console, analysis: Analysis, short: dict[str, str], rows: int, has_sweeps: bool
 ) -> None:
-    verdicts = scope.leading_verdicts(analysis)
+    verdicts, abbreviated = scope.leading_verdicts(analysis), abbreviator(short)
     if len(verdicts) <= _MOST_VERDICTS:
         for verdict in verdicts:
-            headline = abbreviated(scope.headline(analysis, verdict), short)
+            headline = abbreviated(scope.headline(analysis, verdict))
             console.line()
-            console.print(Text(headline, "bold red" if verdict.verdict == "withheld" else "bold"))
-            _print_indented(console, abbreviated(verdict.detail, short), "  ")
+            console.print(
+                _text(console, headline, "bold red" if verdict.verdict == "withheld" else "bold")
+            )
+            _print_indented(console, abbreviated(verdict.detail), "  ")
         return
     if has_sweeps or len(scope.leading_envs(analysis)) > 1:  # lists of names would be unreadable
         standings = standings_table(analysis, _LONGEST_NAME)
-        _print_table(console, standings)
+        _print_table(console, standings, rows)
         _print_captions(console, [standings])
     else:
         lines = list(_standings(analysis, short))
-        _print_list(console, Text("Verdicts", "bold"), lines, _MOST_ROWS, "more agent")
-    console.print(Text(f"The report has all {len(verdicts):,} comparisons.", "dim"))
+        _print_list(console, Text("Verdicts", "bold"), lines, rows, "more agent")
+    console.print(Text(f"pairs.csv has all {len(verdicts):,} comparisons.", "dim"))
 
 
 def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
@@ -85,31 +96,36 @@ def _best_combinations(result: Result, analysis: Analysis) -> Iterator[str]:
 def _failures(result: Result, analysis: Analysis) -> Iterator[str]:
     recorded = {(each.agent, each.env, each.run): each for each in result.facts.failures}
     failed = analysis.scores[analysis.scores["status"] != "ok"]
-    for agent, env, run, status in failed[["agent", "env", "run", "status"]].to_numpy():
+    runs = [tuple(row) for row in failed[["agent", "env", "run", "status"]].to_numpy()]
+
+    def message(run: tuple[Any, ...]) -> str:
+        return recorded[run[:3]].message if run[:3] in recorded else str(run[3])
+
+    for (agent, env, run, status), others in examples(runs, message, _MOST_FAILURES):
         line = (
             f"{shorten(agent, _LONGEST_NAME)} on {shorten(env, _LONGEST_NAME)}, run {run} {status}"
         )
         if failure := recorded.get((agent, env, run)):
             line += f" at step {failure.step:,} (seed {failure.seed}): "
             line += shorten(failure.message, 300)
-        yield line
+        yield line + f" (and {counted(others, 'more run')} like it)" * bool(others)
 
 
-def _print_table(console: Console, table: Table) -> None:
+def _print_table(console: Console, table: Table, most: int) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading, numeric in zip(table.header, table.numeric, strict=True):
         drawn.add_column(
-            Text(heading),
+            _text(console, heading),
             justify="right" if numeric else "left",
             overflow="fold",
             no_wrap=numeric and console.width >= 72,
         )
-    for row in table.rows[:_MOST_ROWS]:
-        drawn.add_row(*map(Text, row))
+    for row in table.rows[:most]:
+        drawn.add_row(*(_text(console, cell) for cell in row))
     console.line()
-    console.print(Text(table.title, "bold"))
+    console.print(_text(console, table.title, "bold"))
     console.print(drawn)
-    _print_rest(console, len(table.rows) - _MOST_ROWS, "more agent")
+    _print_rest(console, len(table.rows) - most, "more agent")
 
 
 def _print_captions(console: Console, tables: list[Table]) -> None:
@@ -128,7 +144,9 @@ def _print_list(console: Console, title: Text, items: list[str], most: int, noun
 
 
 def _print_indented(console: Console, text: str, lead: str, style: str = "") -> None:
-    for line in Text(text).wrap(console, max(console.width - len(lead), 10), overflow="fold"):
+    for line in _text(console, text).wrap(
+        console, max(console.width - len(lead), 10), overflow="fold"
+    ):
         console.print(Text(lead + line.plain.rstrip(), style))
         lead = " " * len(lead)
 
@@ -136,3 +154,11 @@ def _print_indented(console: Console, text: str, lead: str, style: str = "") -> 
 def _print_rest(console: Console, left_out: int, noun: str) -> None:
     if left_out > 0:
         console.print(Text(f"See the report for {counted(left_out, noun)}.", "dim"))
+
+
+def _text(console: Console, text: str, style: str = "") -> Text:
+    """Only what the console can encode: redirected output on Windows is not Unicode."""
+    if not console.encoding.startswith("utf"):
+        plain = text.translate(str.maketrans(_PLAIN_SIGNS))
+        text = plain.encode(console.encoding, "replace").decode(console.encoding)
+    return Text(text, style)

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,23 +46,27 @@ def labels(
 ) -> dict[str, str]:
     """A short label for each name, or for its wording, different for different names."""
     found: dict[str, str] = {}
+    copies: Counter[str] = Counter()
+    taken = set()
     for name in dict.fromkeys(names):
         wording = (wordings or {}).get(name, name)
-        label, copy = shorten(wording, longest), 1
-        while label in found.values():
-            copy += 1
-            suffix = f" #{copy}"
+        label = first = shorten(wording, longest)
+        while label in taken:
+            copies[first] += 1
+            suffix = f" #{copies[first] + 1}"
             label = shorten(wording, longest - len(suffix)) + suffix
         found[name] = label
+        taken.add(label)
     return found
 
 
-def abbreviated(text: str, short: Mapping[str, str]) -> str:
-    """`text` on one line, with each name that had to be cut replaced by its label."""
-    for name in sorted(short, key=len, reverse=True):
-        if short[name] != one_line(name):
-            text = text.replace(name, short[name])
-    return one_line(text)
+def abbreviator(short: Mapping[str, str]) -> Callable[[str], str]:
+    """Puts a text on one line, with each name that had to be cut replaced by its label."""
+    cut = sorted((name for name in short if short[name] != one_line(name)), key=len, reverse=True)
+    if not cut:
+        return one_line
+    pattern = re.compile("|".join(map(re.escape, cut)))
+    return lambda text: one_line(pattern.sub(lambda match: short[match[0]], text))
 
 
 def number(value: float, decimals: int | None = None) -> str:

@@ -192,7 +192,7 @@ def _chart(
             if kind.shows_scores and (agent, env) not in curves and (agent, env) in scores
         ]
         # Agents with different horizons have different optima, and no one line is right for all.
-        if len(best := {value for (_, name), value in optimal.items() if name == env}) == 1:
+        if len(best := {optimal[agent, env] for agent in styles if (agent, env) in optimal}) == 1:
             marks.append(Rule(_OPTIMAL, "y", best.pop()))
         panels.append(Panel(marks, x, Axis(kind.y_label), "" if envs == [SUITE] else title))
     if not panels:

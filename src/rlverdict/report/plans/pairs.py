@@ -24,6 +24,7 @@ from rlverdict.report.charts import (
 from rlverdict.report.palette import GUIDE, agent_styles
 from rlverdict.report.words import MISSING, decimals_for, number, p_value, with_interval
 from rlverdict.stats import Analysis
+from rlverdict.stats.settings import MIRRORED
 
 # These differ in lightness as well as in hue.
 _VERDICTS = {"better": "#1b7837", "undecided": "#e8e8e8", "worse": "#c2a5cf", "withheld": "#fddbc7"}
@@ -49,6 +50,7 @@ def plan_pairs(result: Result, analysis: Analysis) -> Iterator[Chart]:
     yield _verdicts(both_ways, styles, analysis)
     known = [row for row in rows if not np.isnan(row["prob_improvement"])]
     if analysis.suite_envs and known:
+        has_bars = not all(np.isnan(row["prob_improvement_low"]) for row in known)
         few = len(known) <= _MOST_PAIRS_AS_ROWS or analysis.settings.baseline
         yield Chart(
             key="improvement",
@@ -60,7 +62,7 @@ def plan_pairs(result: Result, analysis: Analysis) -> Iterator[Chart]:
             ),
             panels=[_chances(known, styles) if few else _chance_matrix(both_ways, styles)],
             legend_title=(
-                f"Bars: {scope.intervals(analysis)}."
+                f"Bars: {scope.intervals(analysis)}." * has_bars
                 if few
                 else "Chance that a run of the row's agent beats one of the column's."
             ),
@@ -71,7 +73,7 @@ def _mirrored(row: Row) -> Row:
     return row | {
         "agent_a": row["agent_b"],
         "agent_b": row["agent_a"],
-        "verdict": {"better": "worse", "worse": "better"}.get(row["verdict"], row["verdict"]),
+        "verdict": MIRRORED[row["verdict"]],
         "difference": -row["difference"],
         "low": -row["high"],
         "high": -row["low"],

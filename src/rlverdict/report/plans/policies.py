@@ -13,6 +13,7 @@ from rlverdict.report.words import shorten
 
 _ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓"}
 _LONGEST_SIDE_WITH_ARROWS = 30
+_MOST_GRIDS = 12
 
 
 def plan_policies(result: Result) -> Iterator[Chart]:
@@ -21,7 +22,7 @@ def plan_policies(result: Result) -> Iterator[Chart]:
     for cell in result.facts.cells:
         if cell.grid_policy is not None:
             by_env.setdefault(cell.env, {})[cell.agent] = cell.grid_policy
-    for env, policies in by_env.items():
+    for env, policies in list(by_env.items())[:_MOST_GRIDS]:
         values = np.array([policy.values for policy in policies.values()], dtype=float)
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
         # Values that hardly differ must not span the whole range of colours.
@@ -44,6 +45,8 @@ def plan_policies(result: Result) -> Iterator[Chart]:
                 for agent in styles
                 if agent in policies
             ],
+            legend_title=f"Only the first {_MOST_GRIDS} grids are drawn."
+            * (len(by_env) > _MOST_GRIDS),
             colour_bar=scale,
         )
 

@@ -11,8 +11,8 @@ from rlverdict.report import scope
 from rlverdict.report.charts import Axis, Chart, Estimate, Key, Line, Mark, Panel, Points, Style
 from rlverdict.report.palette import ALARM, agent_styles
 from rlverdict.report.plans.scores import summary_mark
-from rlverdict.report.plans.sweeps import sweep_values, sweeps
-from rlverdict.report.words import labels, setting, shorten
+from rlverdict.report.plans.sweeps import sweep_axis, sweep_values
+from rlverdict.report.words import setting, shorten
 from rlverdict.stats import Analysis
 
 _LOST = Style("runs diverged or failed", ALARM, marker="x")
@@ -23,13 +23,13 @@ def plan_sensitivity(
 ) -> Iterator[Chart]:
     """`whole` and `analysis` cover every combination. `chosen` names the best for each agent of
     `reported` and each environment."""
-    styles, grids = agent_styles(reported), sweeps(whole, analysis)
+    styles, grids = agent_styles(reported), scope.sweeps(whole, analysis)
     facts = {agent.name: agent for agent in whole.facts.agents}
     rows = {(row["agent"], row["env"]): row for row in analysis.summary.to_dict("records")}
     for parameter in dict.fromkeys(key for grid in grids.values() for key in grid[0].sweep_values):
         owners = {name: grid for name, grid in grids.items() if parameter in grid[0].sweep_values}
         values = sweep_values([agent for grid in owners.values() for agent in grid], parameter)
-        x = Axis(shorten(parameter), list(labels(values, 14).values()))
+        x = sweep_axis(parameter, values)
         panels = []
         for env in scope.envs(analysis):
             series = {

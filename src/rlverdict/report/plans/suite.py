@@ -35,7 +35,7 @@ def _aggregates(result: Result, analysis: Analysis) -> Chart:
         panels.append(Panel(marks, Axis("Normalised score"), names, title))
     return Chart(
         key="aggregates",
-        section="scores",
+        section="aggregates",
         title=f"Aggregates over {len(analysis.suite_envs)} tasks",
         caption=(
             "The intervals are from the bootstrap, and the verdicts do not use them. The "

@@ -1,6 +1,7 @@
 """How the score depends on each parameter of a sweep."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,43 +10,41 @@ from rlverdict.common.names import slug
 from rlverdict.experiment.facts import AgentFacts
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
-from rlverdict.report.charts import Axis, Chart, Estimate, Key, Line, Mark, Panel, Style
-from rlverdict.report.palette import agent_styles
+from rlverdict.report.charts import Axis, Chart, Estimate, Key, Line, Mark, Panel, Points, Style
+from rlverdict.report.palette import GREY
 from rlverdict.report.plans.scores import summary_mark
 from rlverdict.report.words import labels, setting, shorten
 from rlverdict.stats import Analysis
 
 _LINK = Style("", "#bbbbbb")
-_MOST_IN_LEGEND = 24
+_OTHERS = Style("other combinations", GREY)
+_MOST_VALUES_NAMED = 16
 
 
-def sweeps(result: Result, analysis: Analysis) -> dict[str, list[AgentFacts]]:
-    """The combinations of each sweep that have scores."""
-    scored = set(scope.agents(analysis))
-    found: dict[str, list[AgentFacts]] = {}
-    for agent in result.facts.agents:
-        if agent.sweep is not None and agent.name in scored:
-            found.setdefault(agent.sweep, []).append(agent)
-    return found
-
-
-def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
-    styles, envs = agent_styles(result), scope.leading_envs(analysis)
+def plan_sweeps(
+    result: Result, analysis: Analysis, styles: dict[str, Style], featured: Collection[str]
+) -> Iterator[Chart]:
+    """Every combination is drawn, but only the `featured` ones in colour and with intervals."""
+    envs = scope.leading_envs(analysis)
     score = Axis("Normalised score" if analysis.suite_envs else scope.score_name(analysis))
-    for sweep, agents in sweeps(result, analysis).items():
-        panels = []
-        for env in envs:
-            summary = analysis.summary[analysis.summary["env"] == env]
-            rows = {row["agent"]: row for row in summary.to_dict("records")}
-            for parameter in agents[0].sweep_values:
-                values = sweep_values(agents, parameter)
-                marks = _marks(agents, parameter, values, rows, styles)
-                x = Axis(shorten(parameter), list(labels(values, 14).values()))
-                panels.append(Panel(marks, x, score, shorten(env, 60) if len(envs) > 1 else ""))
-        named = agents if len(agents) <= _MOST_IN_LEGEND else []
+    rows: dict[str, dict[str, dict[Any, Any]]] = {}
+    for row in analysis.summary.to_dict("records"):
+        rows.setdefault(row["env"], {})[row["agent"]] = row
+    for sweep, agents in scope.sweeps(result, analysis).items():
         parameters = list(agents[0].sweep_values)
-        order = f" In brackets: {shorten(', '.join(parameters), 60)}."
-        key = order if named and len(parameters) > 1 else ""
+        panels = [
+            Panel(
+                _marks(agents, parameter, rows[env], styles, featured),
+                sweep_axis(parameter, sweep_values(agents, parameter)),
+                score,
+                shorten(env, 60) if len(envs) > 1 else "",
+            )
+            for env in envs
+            for parameter in parameters
+        ]
+        legend = [styles[agent.name] for agent in agents if agent.name in featured]
+        legend += [_OTHERS] * (len(legend) < len(agents))
+        order = f" In brackets: {shorten(', '.join(parameters), 60)}." * (len(parameters) > 1)
         if panels:
             yield Chart(
                 key=f"sweep_{slug(sweep)}",
@@ -56,9 +55,15 @@ def plan_sweeps(result: Result, analysis: Analysis) -> Iterator[Chart]:
                     "only in the panel's parameter, whose values are spaced evenly."
                 ),
                 panels=panels,
-                legend=[Key(styles[agent.name], "point") for agent in named],
-                legend_title=f"Bars: mean, {scope.intervals(analysis)}.{key}",
+                legend=[Key(style, "point") for style in legend],
+                legend_title=f"Bars: mean, {scope.intervals(analysis)}.{order}",
             )
+
+
+def sweep_axis(parameter: str, values: list[str]) -> Axis:
+    every = math.ceil(len(values) / _MOST_VALUES_NAMED)
+    names = [label * (at % every == 0) for at, label in enumerate(labels(values, 14).values())]
+    return Axis(shorten(parameter), names)
 
 
 def sweep_values(agents: list[AgentFacts], parameter: str) -> list[str]:
@@ -71,25 +76,32 @@ def sweep_values(agents: list[AgentFacts], parameter: str) -> list[str]:
 def _marks(
     agents: list[AgentFacts],
     parameter: str,
-    values: list[str],
     rows: dict[str, dict[Any, Any]],
     styles: dict[str, Style],
+    featured: Collection[str],
 ) -> list[Mark]:
+    places = {value: at for at, value in enumerate(sweep_values(agents, parameter))}
     series: dict[str, list[AgentFacts]] = {}
     for agent in (agent for agent in agents if agent.name in rows):
         others = {key: value for key, value in agent.sweep_values.items() if key != parameter}
         series.setdefault(setting(others), []).append(agent)
     # Side by side, so that intervals do not hide each other.
     offsets = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.5 / max(len(series), 5)
-    lines: list[Mark] = []
-    estimates: list[Estimate] = []
+    links: list[tuple[float, float]] = []
+    named: list[Estimate] = []
+    plain: list[Estimate] = []
     for offset, members in zip(offsets, series.values(), strict=True):
-        own: list[Estimate] = []
+        own = []
         for agent in members:
-            at = values.index(setting(agent.sweep_values[parameter])) + offset
-            own += summary_mark(rows[agent.name], "mean", styles[agent.name], "y", at)
-        own.sort(key=lambda estimate: estimate.at)
+            at = places[setting(agent.sweep_values[parameter])] + offset
+            for mark in summary_mark(rows[agent.name], "mean", styles[agent.name], "y", at):
+                (named if agent.name in featured else plain).append(mark)
+                own.append((at, mark.value))
         if len(own) > 1:
-            lines.append(Line(_LINK, [each.at for each in own], [each.value for each in own]))
-        estimates += own
-    return [*lines, *estimates]
+            links += [*sorted(own), (np.nan, np.nan)]
+    # One mark for all the links and one for the plain dots, however large the grid.
+    marks: list[Mark] = [Line(_LINK, *np.transpose(links[:-1]))] if links else []
+    if plain:
+        x, y = [each.at for each in plain], [each.value for each in plain]
+        marks.append(Points(_OTHERS, x, y, [each.hover for each in plain], faint=True))
+    return [*marks, *named]

@@ -25,7 +25,8 @@ function draw(plot) {
   );
 }
 
-const stale = (plot) => plot.clientWidth > 0 && plot.dataset.width !== String(plot.clientWidth);
+const shows = (plot) => !plot.closest("details:not([open])") && plot.clientWidth > 0;
+const stale = (plot) => shows(plot) && plot.dataset.width !== String(plot.clientWidth);
 const distance = (plot) => Math.abs(plot.getBoundingClientRect().top - innerHeight / 3);
 
 // One plot at a time, nearest first, so that a large suite never freezes the page.

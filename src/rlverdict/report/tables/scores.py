@@ -1,35 +1,15 @@
-"""The tables of scores and comparisons as plain text, for every format to escape in its way."""
+"""Tables of scores."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from rlverdict.common.wording import counted
 from rlverdict.report import scope
-from rlverdict.report.words import (
-    MISSING,
-    decimals_for,
-    labels,
-    number,
-    p_value,
-    shorten,
-    with_interval,
-)
+from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels, estimate
+from rlverdict.report.words import MISSING, decimals_for, labels, number, shorten
 from rlverdict.stats import Analysis
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
-
-LONGEST_NAME = 60
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    numeric: list[bool]
-    """For each column, whether it is aligned as numbers."""
-    caption: str = ""
 
 
 def score_tables(
@@ -40,12 +20,17 @@ def score_tables(
     if len(envs) == 1:
         return [summary_table(analysis, envs[0], longest_name)]
     suite = [summary_table(analysis, SUITE, longest_name)] if analysis.suite_envs else []
-    return suite + _by_task(analysis, longest_name, agents_per_table)
+    return suite + task_tables(analysis, longest_name, agents_per_table)
 
 
-def summary_table(analysis: Analysis, env: str, longest_name: int, brief: bool = False) -> Table:
+def summary_table(
+    analysis: Analysis, env: str, longest_name: int = LONGEST_NAME, brief: bool = False
+) -> Table:
     summary = analysis.summary[analysis.summary["env"] == env]
-    names, decimals = labels(scope.agents(analysis), longest_name), _decimals(summary)
+    if scope.is_crowded(analysis):
+        places = {agent: place for place, agent in enumerate(scope.ranking(analysis))}
+        summary = summary.sort_values("agent", key=lambda agents: agents.map(places))
+    names, decimals = agent_labels(analysis, longest_name), _decimals(summary)
     is_suite = bool(analysis.suite_envs) and env == SUITE
     values = {} if brief else {"median": "Median"}
     if is_suite and not brief:
@@ -67,14 +52,17 @@ def summary_table(analysis: Analysis, env: str, longest_name: int, brief: bool =
         title = f"Normalised score over {len(analysis.suite_envs)} tasks"
         caption += " of each task" + "; a lower optimality gap is better" * (not brief)
     caption += "; IQM is the interquartile mean."
+    caption += " The best agents come first." * scope.is_crowded(analysis)
     header = ["Agent", "n", "Failed", "Mean", "IQM", *values.values()]
     numeric = [column > 0 for column in range(len(header))]
     return Table(title, header, rows, numeric, caption + _footnotes(analysis, summary, is_suite))
 
 
-def _by_task(analysis: Analysis, longest_name: int, agents_per_table: int) -> list[Table]:
+def task_tables(
+    analysis: Analysis, longest_name: int = LONGEST_NAME, agents_per_table: int = 4
+) -> list[Table]:
     cells, agents = scope.cells(analysis), scope.agents(analysis)
-    names = labels(agents, longest_name)
+    names, tasks = labels(agents, longest_name), labels(scope.envs(analysis), longest_name)
     texts = {}
     for env, summary in cells.groupby("env"):
         decimals = _decimals(summary)
@@ -95,72 +83,37 @@ def _by_task(analysis: Analysis, longest_name: int, agents_per_table: int) -> li
                 ["Task", *(names[agent] for agent in group)],
                 [
                     [label, *(texts.get((agent, env), MISSING) for agent in group)]
-                    for env, label in labels(scope.envs(analysis), longest_name).items()
+                    for env, label in tasks.items()
                 ],
                 [False, *[True] * len(group)],
                 f"Means over {runs}, with {scope.level(analysis)} intervals in brackets. "
-                f"Failed runs: {shown['failed'].sum()}.{_footnotes(analysis, shown, False)}",
+                f"Failed runs: {shown['failed'].sum():,}.{_footnotes(analysis, shown, False)}",
             )
         )
     return tables
 
 
-def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
-    pairs = analysis.pairs[analysis.pairs["env"].isin(envs)]
-    names, tasks = labels(scope.agents(analysis), LONGEST_NAME), labels(envs, LONGEST_NAME)
-    rows = []
-    for env, group in pairs.groupby("env", sort=False):
-        decimals = decimals_for(group["difference"], group["high"] - group["low"])
-        for row in group.to_dict("records"):
-            remarks = [remark for remark in ("equivalent", "provisional") if row[remark]]
-            rows.append(
-                [
-                    *[tasks[env]] * (len(envs) > 1),
-                    names[row["agent_a"]],
-                    names[row["agent_b"]],
-                    ", ".join([row["verdict"], *remarks]),
-                    with_interval(row["difference"], row["low"], row["high"], decimals),
-                    p_value(row["p_adjusted"]),
-                    estimate(row, "prob_improvement", 2),
-                ]
-            )
-    words = [*["Task"] * (len(envs) > 1), "A", "B", "A is"]
-    return Table(
-        title,
-        [*words, "Mean of A − B", "Corrected p", "P(A beats B)"],
-        rows,
-        [False] * len(words) + [True] * 3,
-        f"Brackets hold {scope.level(analysis)} intervals, which are not corrected for the number "
-        "of comparisons. P(A beats B) is the chance that a run of A does better than a run of B; "
-        "it says nothing of by how much."
-        + " A withheld row describes the surviving runs only."
-        * bool(pairs["survivors_only"].any()),
-    )
-
-
-def standings_table(analysis: Analysis, longest_name: int = LONGEST_NAME) -> Table:
-    names, standings = labels(scope.agents(analysis), longest_name), scope.standings(analysis)
-    kinds = ["better", "worse", "undecided"]
-    if any(standing["withheld"] for standing in standings.values()):
-        kinds.append("withheld")
-    envs = scope.leading_envs(analysis)
-    return Table(
-        "Verdicts by agent",
-        ["Agent", *(kind.capitalize() for kind in kinds)],
+def run_ranges(analysis: Analysis) -> Table:
+    cells, names = scope.cells(analysis), agent_labels(analysis)
+    share = f"{analysis.settings.tolerance_share:.0%}"
+    rows = [
         [
-            [names[agent], *(str(len(standings[agent][kind])) for kind in kinds)]
-            for agent in standings
-        ],
-        [False, *[True] * len(kinds)],
-        "In how many comparisons each agent got each verdict"
-        f"{f', over {len(envs)} environments' if len(envs) > 1 else ''}. "
-        "Undecided does not mean equal.",
+            names[row["agent"]],
+            shorten(row["env"], LONGEST_NAME),
+            number(row["sd"]),
+            f"{number(row['tolerance_low'])} to {number(row['tolerance_high'])}",
+            f"{min(row['tolerance_confidence'], 0.999):.1%}",
+        ]
+        for row in cells[cells["n"] > 1].to_dict("records")
+    ]
+    return Table(
+        "Where single runs fall",
+        ["Agent", "Environment", "Standard deviation", "Tolerance interval", "Confidence"],
+        rows,
+        [False, False, True, True, True],
+        f"With the stated confidence, at least {share} of new runs score within the interval. "
+        "Unlike an interval of the mean, it does not shrink to a point with more runs.",
     )
-
-
-def estimate(row: dict[Any, Any], name: str, decimals: int | None = None) -> str:
-    """A row's figure `name`, with its interval."""
-    return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], decimals)
 
 
 def _decimals(summary: pd.DataFrame) -> int | None:

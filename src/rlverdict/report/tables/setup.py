@@ -1,0 +1,90 @@
+"""Tables of compute, settings and environments."""
+
+from rlverdict.common.wording import counted, listed
+from rlverdict.experiment.facts import CellFacts, Facts
+from rlverdict.experiment.result import Result
+from rlverdict.report.notes import budget
+from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels
+from rlverdict.report.words import MISSING, assignments, duration, setting, shorten
+from rlverdict.stats import Analysis
+
+
+def compute(result: Result, analysis: Analysis) -> Table:
+    names, scores = agent_labels(analysis), result.tables.scores
+    by_agent = scores.groupby("agent")["steps"]
+    runs, steps = by_agent.size(), by_agent.sum(min_count=1).dropna()
+    rows, cells_of = [], _cells_by_agent(result.facts)
+    for agent in (agent for agent in result.facts.agents if agent.name in names):
+        cells = cells_of[agent.name]
+        seconds = [cell.seconds for cell in cells if cell.seconds is not None]
+        rows.append(
+            [
+                names[agent.name],
+                f"made elsewhere: {agent.source}" if agent.source else agent.agent_class or MISSING,
+                budget(agent) or MISSING,
+                f"{runs[agent.name]:,}",
+                f"{steps[agent.name]:,}" if agent.name in steps else MISSING,
+                duration(sum(seconds)) if seconds else MISSING,
+                _remarks(cells),
+            ]
+        )
+    header = ["Agent", "Class or source", "Budget per run", "Runs", "Steps", "Time", "Remarks"]
+    numeric = [False, False, True, True, True, True, False]
+    known = [c for c in range(len(header)) if any(row[c] != MISSING for row in rows)]
+    return Table(
+        "Compute",
+        [header[c] for c in known],
+        [[row[c] for c in known] for row in rows],
+        [numeric[c] for c in known],
+        "Totals are over all runs and environments, and leave out tuning and evaluation.",
+    )
+
+
+def _remarks(cells: list[CellFacts]) -> str:
+    exact = sum(cell.exact_score for cell in cells)
+    resumed = sum(cell.inexact_resumes for cell in cells)
+    stopped = sum(cell.stopped_early for cell in cells)
+    where = f" on {counted(exact, 'environment')}" * (exact < len(cells))
+    remarks = {
+        f"exact expected returns{where}": exact,
+        f"{counted(resumed, 'run')} resumed inexactly": resumed,
+        f"{counted(stopped, 'run')} stopped early": stopped,
+    }
+    return "; ".join(remark for remark, applies in remarks.items() if applies) or MISSING
+
+
+def settings(facts: Facts) -> Table:
+    """A row for each agent, or several where its settings differ between environments."""
+    rows, cells_of = [], _cells_by_agent(facts)
+    for agent in facts.agents:
+        envs_with: dict[str, list[str]] = {}
+        for cell in cells_of[agent.name]:
+            policy = f"; policy: {assignments(cell.policy_kwargs)}" * bool(cell.policy_kwargs)
+            text = (assignments(cell.settings) or "none") + policy
+            envs_with.setdefault(text, []).append(shorten(cell.env, LONGEST_NAME))
+        for text, envs in envs_with.items() if not agent.source else ():
+            where = f"On {listed(envs, len(envs))}: " * (len(envs_with) > 1)
+            rows.append([agent.name, where + text])
+    return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
+
+
+def environments(facts: Facts) -> Table:
+    rows = [
+        [
+            env.name,
+            env.train_env or MISSING,
+            env.eval_env or env.train_env or MISSING,
+            " to ".join(map(setting, env.normalise)) if env.normalise else MISSING,
+        ]
+        for env in facts.envs
+        if env.train_env or env.normalise
+    ]
+    header = ["Environment", "Trained on", "Evaluated on", "Reference scores"]
+    return Table("Environments", header, rows, [False, False, False, True])
+
+
+def _cells_by_agent(facts: Facts) -> dict[str, list[CellFacts]]:
+    cells: dict[str, list[CellFacts]] = {agent.name: [] for agent in facts.agents}
+    for cell in facts.cells:
+        cells.setdefault(cell.agent, []).append(cell)
+    return cells
