@@ -207,7 +207,8 @@ def test_actors_need_no_free_slot_and_change_nothing(study, cluster, there):
     study.use(env="Slippery", n_fit=2)
     study.settings["agents"] = {"a2c": {"agent_class": "a2c", "init_kwargs": settings}}
     away = study.run(on=there, n_actors=2)
-    actors = {entry["pid"] for entry in study.journal("reset")}
+    assert away.failure is None
+    actors = {entry["pid"] for entry in study.journal("reset")} - {os.getpid()}
     assert len(actors) == 2 * 2 + 1  # the learners' process evaluates
     wait_until(lambda: all(map(has_ended, actors)), "the actors end")
     away.assert_same(study.run("here"))

@@ -64,7 +64,7 @@ class Batch:
         """Give the tasks that have begun time to send their work home."""
         try:
             with suppress(OSError, CancelledError):
-                if self.dispatcher.is_reachable():
+                if self.dispatcher.connection.is_alive():
                     self._wait_for_last_words()
         finally:
             for key in list(self.in_hand):

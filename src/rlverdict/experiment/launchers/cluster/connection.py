@@ -25,7 +25,8 @@ class Connection:
         self.software = software.installed()
         self.threads: dict[str, int] = {}
         """For each worker that has the right software."""
-        self._remark, self._last_roll_call, self._was_deserted = remark, -float("inf"), False
+        self._remark, self._last_roll_call = remark, -float("inf")
+        self._is_lost = self._was_deserted = False
         with ExitStack() as cleanup:
             _quieten_dask(cleanup)
             if scheduler is None:
@@ -41,8 +42,6 @@ class Connection:
 
     def call_the_roll(self) -> None:
         """Notice workers that have come or gone, and refuse any with other software."""
-        if self.client.status != "running":
-            raise OSError
         if time.monotonic() - self._last_roll_call < _SECONDS_BETWEEN_ROLL_CALLS:
             return
         present = self.client.nthreads()
@@ -70,6 +69,14 @@ class Connection:
                 f"the Dask {who} has other software: {'; '.join(problems)}. "
                 "Install the same versions everywhere, and restart it."
             )
+
+    def is_alive(self) -> bool:
+        if not self._is_lost:
+            try:
+                self.client.nthreads()
+            except Exception:
+                self._is_lost = True
+        return not self._is_lost
 
     def lost(self) -> UserError:
         return UserError(

@@ -3,6 +3,7 @@
 import io
 import uuid
 from contextlib import closing, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,18 @@ _ALWAYS_SENT_BYTES = 50_000
 
 
 class Dispatcher:
-    """What lasts from one batch of tasks to the next."""
-
     def __init__(self, connection: Connection) -> None:
         self.connection, self.session = connection, f"rlverdict-{uuid.uuid4().hex}"
-        self.mailbox = Mailbox(self.session, connection.client)
         self._code = CodeArchives()
         self._sent: set[str] = set()
         system.allow_many_open_files()  # each run in hand holds a lock
 
+    @cached_property
+    def mailbox(self) -> Mailbox:
+        return Mailbox(self.session, self.connection.client)
+
     def submit(self, task: Task, journey: Journey, actors: tuple[str, ...], whole: bool) -> Future:
+        """`whole` includes the large files that were sent before, for a worker that lacks them."""
         code = self._code.behind(journey.dotted_names)
         order = Order(
             key=f"rlverdict-{uuid.uuid4().hex}",
@@ -52,12 +55,9 @@ class Dispatcher:
             self.connection.on_workers(offer_actors, workers=list(set(actors)))
         return self.connection.client.submit(host, order, key=order.key)
 
-    def is_reachable(self) -> bool:
-        return self.connection.client.status == "running"
-
     def close(self) -> None:
         with closing(self.connection), suppress(OSError):
-            if self.is_reachable():
+            if self.connection.is_alive():
                 self.connection.on_workers(session.leave, self.session)
                 self.mailbox.close()
 

@@ -1,7 +1,6 @@
 """Tasks on a Dask cluster, whose machines need share no folder with this one."""
 
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import closing
 from typing import Any
 
@@ -28,8 +27,8 @@ class DaskLauncher:
     def _results(self, batch: Batch) -> Generator[tuple[int, Any]]:
         try:
             yield from batch.results()
-        except (OSError, CancelledError):
-            if batch.dispatcher.is_reachable():
+        except Exception:  # Dask has many ways to say that its scheduler is gone
+            if batch.dispatcher.connection.is_alive():
                 raise
             raise batch.dispatcher.connection.lost() from None
         finally:
