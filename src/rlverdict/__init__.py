@@ -13,8 +13,9 @@ from rlverdict.common.lazy import lazy_exports
 if TYPE_CHECKING:
     from rlverdict.api.agent_stats import AgentStats
     from rlverdict.api.comparing import compare_policies, plot_episode_rewards
-    from rlverdict.api.experiments import load_experiment_results, parse_experiment_config
+    from rlverdict.api.experiments import parse_experiment_config
     from rlverdict.api.multiple_stats import MultipleStats
+    from rlverdict.api.results import load_experiment_results
     from rlverdict.api.seeding import set_global_seed
 
 __version__ = "0.1.0"
@@ -34,7 +35,7 @@ __getattr__ = lazy_exports(
         "AgentStats": "rlverdict.api.agent_stats",
         "MultipleStats": "rlverdict.api.multiple_stats",
         "compare_policies": "rlverdict.api.comparing",
-        "load_experiment_results": "rlverdict.api.experiments",
+        "load_experiment_results": "rlverdict.api.results",
         "parse_experiment_config": "rlverdict.api.experiments",
         "plot_episode_rewards": "rlverdict.api.comparing",
         "set_global_seed": "rlverdict.api.seeding",

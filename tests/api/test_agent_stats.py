@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from rlverdict import AgentStats, MultipleStats, set_global_seed
 from rlverdict.agents import Agent, QLearningAgent, RandomAgent, ValueIterationAgent
 from rlverdict.common.errors import UserError
 from rlverdict.envs import Chain, GridWorld, gym_make
+from rlverdict.experiment.launchers.sequential import SequentialLauncher
+from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.store.inventory import prune
 
 
@@ -141,11 +144,52 @@ def test_mistakes_are_refused_before_training():
         q_learning(init_kwargs={"gama": 0.9}).fit()
     with pytest.raises(UserError, match="Did you mean 'loky'"):
         q_learning(joblib_backend="loki")
+    with pytest.raises(UserError, match=r"scheduler: .*threading"):
+        q_learning(joblib_backend="threading", scheduler="cluster.json")
+    with pytest.raises(UserError, match="n_actors"):
+        q_learning(n_actors=-1)
     with pytest.raises(UserError, match="no copy 3"):
         q_learning().set_writer(3, None)
     with pytest.raises(ValueError, match="fraction"):
         q_learning().partial_fit(0)
     assert not list(Path().glob("data/**/manifest.json"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "uses_dask", "scheduler"),
+    [
+        ({}, False, None),
+        ({"joblib_backend": "dask"}, True, None),
+        ({"scheduler": Path("cluster.json")}, True, "cluster.json"),
+    ],
+)
+def test_the_choice_of_workers_reaches_the_engine(monkeypatch, arguments, uses_dask, scheduler):
+    asked = []
+
+    def in_this_process(options, *remark):
+        asked.append((options.uses_dask, options.scheduler))
+        return SequentialLauncher()
+
+    monkeypatch.setattr(RunOptions, "make_launcher", in_this_process)
+    stats = AgentStats.load(q_learning(n_fit=1, **arguments).save())
+    stats.optimize_hyperparams(n_trials=1, n_fit=1, n_jobs=1, pruner_method="none")
+    MultipleStats([stats]).run(n_threads=1)
+    assert asked == [(uses_dask, scheduler)] * 2
+
+
+def test_mlflow_hears_of_trials_and_of_how_each_call_ended(monkeypatch):
+    tracker = Mock(error=None)
+    monkeypatch.setattr("rlverdict.api.session.Tracker", Mock(return_value=tracker))
+    q_learning(tracking=True).optimize_hyperparams(n_trials=2, n_fit=1, n_jobs=1)
+    assert len(tracker.tuned.call_args.args[0].trials) == 2
+    kwargs = {"marker": "failed", "horizon": 5, "n_episodes": 4}
+    failing = AgentStats(FailsOnce, Chain(), init_kwargs=kwargs, n_jobs=1, tracking=True)
+    with pytest.raises(RuntimeError):
+        failing.fit()
+    tracker.progressed.side_effect = KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt):
+        failing.fit()
+    assert [call.args[0] for call in tracker.close.mock_calls] == ["FINISHED", "FAILED", "KILLED"]
 
 
 def test_a_failed_run_is_raised_after_the_others_finish_and_retried(tmp_path):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rlverdict import MultipleStats, load_experiment_results, parse_experiment_config
+from rlverdict.agents import QLearningAgent
 from rlverdict.common.errors import UserError
 
 EXPERIMENT = """
@@ -14,6 +15,11 @@ EXPERIMENT = """
       q: {agent_class: q_learning}
       a/b: {agent_class: random}
 """
+
+
+class Spelt(QLearningAgent):
+    class Settings(QLearningAgent.Settings):
+        other_spellings = {"rate": "epsilon"}
 
 
 def fit_and_save(path, base, **options):
@@ -42,7 +48,7 @@ def test_each_run_of_a_script_gets_a_new_folder_and_the_latest_is_loaded(project
 
 def test_the_pipeline_reuses_a_scripts_runs_and_its_result_loads(project):
     path = project.write(EXPERIMENT)
-    [(_, q), _] = [pair for pair in parse_experiment_config(path, None, 1, project.output_dir)]  # noqa: C416
+    [(_, q), _] = parse_experiment_config(path, None, 1, project.output_dir)
     q.fit()
     project.run()
     assert project.record()["runs"] == {"trained": 2, "reused": 2, "failed": 0}
@@ -76,9 +82,12 @@ def test_a_pipelines_result_is_loaded_if_it_is_later_than_a_scripts(project):
     [
         "agents: {q: {agent_class: q_learning, grid: {gamma: [0.5, 0.9]}}}",
         "agents: {q: {agent_class: q_learning, search: {gamma: [0.5, 0.6]}}}\n"
-        "tuning: {n_trials: 2, n_fit: 1}",
+        "tuning: {n_trials: 2, n_fit: 1, n_confirm: 0, pruner_method: none}",
+        "agents: {q: {agent_class: tests.api.test_experiments.Spelt, init_kwargs: {rate: 1},\n"
+        "  search: {epsilon: [0.5]}}}\n"
+        "tuning: {n_trials: 1, n_fit: 1, pruner_method: none}",
     ],
-    ids=["swept", "tuned"],
+    ids=["swept", "tuned", "tuned under another spelling"],
 )
 def test_loaded_agents_of_a_suite_ask_for_the_runs_that_are_stored(project, agents):
     chain = "id: rlverdict/Chain-v0, normalise: {low: 0, high: 5}"

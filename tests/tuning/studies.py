@@ -4,9 +4,10 @@ from rlverdict.experiment.cells import cells_of
 from rlverdict.experiment.engine import Engine
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.spec.models import Experiment
+from rlverdict.tuning.checks import objectives_of
 from rlverdict.tuning.journal import read_study
 from rlverdict.tuning.objective import Measure, Objective
-from rlverdict.tuning.tuner import objectives_of, tune
+from rlverdict.tuning.tuner import tune
 from tests.tuning.toys import height
 
 TOYS = "tests.tuning.toys"
@@ -40,7 +41,7 @@ def engine_in(folder, **options):
 
 def tuned(folder, spec, may_end_early=False, **options):
     with engine_in(folder, **options) as engine:
-        return tune(spec, checked(spec), engine, may_end_early)["a"]
+        return tune(checked(spec), engine, may_end_early)["a"]
 
 
 def study_of(folder, result):

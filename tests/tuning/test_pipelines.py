@@ -84,6 +84,20 @@ def test_each_stage_trains_only_what_is_new(project):
     assert project.record()["tuning"] == [tuned]
 
 
+def test_check_counts_what_is_left_of_a_study(project):
+    def row(**params):
+        return " ".join(project.run("check", **params).split())
+
+    project.write(BOWL)
+    assert "8 steps up to 9 2 0 " in row()  # 6 trials and 3 finalists; 2 runs, none stored
+    assert not project.output_dir.exists()
+    project.run("fit")
+    before = journal(project.output_dir).read_bytes()
+    assert "8 steps up to 5 2 0 " in row(**{"tuning.n_trials": 8})
+    assert "8 steps 3 2 " in row(n_fit=3)
+    assert journal(project.output_dir).read_bytes() == before
+
+
 def test_a_kill_loses_and_repeats_no_trial(project):
     def trials(output_dir):
         found = read_study(journal(output_dir)).trials

@@ -56,7 +56,7 @@ def test_derived_values_and_odd_choices_survive_a_resume(tmp_path):
     assert {trial.state for trial in result.facts.trials} == {"complete"}
     assert result.values["x"] == 1 - params["one_minus_x"]
     assert result.values["idle"] in [(64, 64), (8,), Path]
-    assert result.init_kwargs == {"slope": 0.0, **result.values}
+    assert result.cells[0].recipe.init_kwargs == {"slope": 0.0, **result.values}
 
 
 def test_a_global_value_is_not_tuned(tmp_path):

@@ -43,6 +43,9 @@ class Bowl(Agent):
         self.slope, self.is_over_the_cliff = slope, x > cliff
 
     def act(self, observation, h):
+        return np.zeros(1)
+
+    def learn(self, transition):
         steps_taken.append(self.seed)
         if self.is_over_the_cliff:
             raise RuntimeError("over the cliff")
@@ -51,7 +54,6 @@ class Bowl(Agent):
         if len(steps_taken) == int(os.environ.get("INTERRUPT_AT_STEP", 0)):
             raise KeyboardInterrupt
         self.score += self.slope
-        return np.zeros(1)
 
     def policy(self, observation, h=0):
         return np.array([self.score])

@@ -10,8 +10,9 @@ import pandas as pd
 
 from rlverdict import report
 from rlverdict.api.agent_stats import AgentStats
-from rlverdict.api.multiple_stats import MultipleStats, finish_together
-from rlverdict.api.session import describe_failures
+from rlverdict.api.fitting import describe_failures, finish_together
+from rlverdict.api.multiple_stats import MultipleStats
+from rlverdict.api.planning import cell_of, runs_to_score
 from rlverdict.common.errors import UserError
 from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts, Facts
 from rlverdict.experiment.fitted import sound_manifest
@@ -61,7 +62,7 @@ def compare_policies(
     if n_sim < 1:
         raise UserError(f"n_sim should be at least 1, not {n_sim}.")
     evaluation = {"horizon": eval_horizon, "n_sim": n_sim, "pass_stage": not stationary_policy}
-    runs = {s: s._runs_to_score(eval_env, exact=False, **evaluation) for s in named.values()}
+    runs = {s: runs_to_score(s, eval_env, exact=False, **evaluation) for s in named.values()}
     finished = finish_together(runs, evaluate=True)
     for own in finished.values():
         if account := describe_failures(own):
@@ -110,7 +111,7 @@ def plot_episode_rewards(
         del series[name], named[name]
     if not named:
         raise UserError("none of these agents reports episode rewards.")
-    env = _env_name(named)
+    env = cell_of(next(iter(named.values()))).env
     episodes = pd.concat(
         _episodes(name, env, run, rewards)
         for name, runs in series.items()
@@ -139,10 +140,6 @@ def _named(given: AgentStats | Sequence[AgentStats]) -> dict[str, AgentStats]:
     if not named:
         raise UserError("give at least one AgentStats.")
     return named
-
-
-def _env_name(named: dict[str, AgentStats]) -> str:
-    return next(iter(named.values()))._cell().env
 
 
 def _episodes(agent: str, env: str, run: int, rewards: Any) -> pd.DataFrame:

@@ -1,30 +1,15 @@
-"""Experiment files and their results, as `AgentStats`."""
+"""An experiment file, as `AgentStats`."""
 
-import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import pandas as pd
-
-from rlverdict.api import saving
 from rlverdict.api.agent_stats import AgentStats
-from rlverdict.common.errors import UserError, did_you_mean
-from rlverdict.common.names import folder_name, from_spreadsheet_text
+from rlverdict.common.errors import UserError
+from rlverdict.common.names import folder_name
 from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.facts import Facts
-from rlverdict.experiment.fitted import sound_manifest
-from rlverdict.experiment.result_folder import RESULT, ResultFolder
 from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.spec.loading import load_experiment
 from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.store.fingerprint import from_json
-from rlverdict.experiment.store.records import MANIFEST
-from rlverdict.experiment.store.run_store import RunStore
-
-Location = str | Path
 
 _KEYS_OF_EVERY_RUN = (
     "eval_every",
@@ -38,11 +23,13 @@ _RLBERRY_N_FIT = 4
 
 
 def parse_experiment_config(
-    path: Location,
+    path: str | Path,
     n_fit: int | None = None,
     n_jobs: int = 4,
-    output_base_dir: Location = "results",
+    output_base_dir: str | Path = "results",
     joblib_backend: str = "loky",
+    *,
+    scheduler: str | Path | None = None,
 ) -> Iterator[tuple[int, AgentStats]]:
     """The seed and an unfitted `AgentStats` for each agent and environment of an experiment file.
 
@@ -57,16 +44,16 @@ def parse_experiment_config(
     with experiment.naming_the_line():
         cells = cells_of(experiment)
     for cell in cells:
-        stats = _stats_of(experiment, cell, n_fit, base)
-        stats.n_jobs, stats.joblib_backend = n_jobs, joblib_backend
-        label = _label(cell.agent, cell.env, len(experiment.tasks))
+        stats = stats_of(experiment, cell, n_fit, base)
+        stats.n_jobs, stats.joblib_backend, stats.scheduler = n_jobs, joblib_backend, scheduler
+        label = label_of(cell.agent, cell.env, len(experiment.tasks))
         folder = base / folder_name(experiment.name) / folder_name(label)
-        stats.output_dir = folder / str(max(_numbered(folder), default=0) + 1)
+        stats.output_dir = folder / str(max(numbered(folder), default=0) + 1)
         stats._state.names_files_from = stats.output_dir
         yield experiment.seed, stats
 
 
-def _stats_of(experiment: Experiment, cell: Cell, n_fit: int, store: Path) -> AgentStats:
+def stats_of(experiment: Experiment, cell: Cell, n_fit: int, store: Path) -> AgentStats:
     recipe, evaluation = cell.recipe, cell.evaluation
     stats = AgentStats(
         recipe.agent_class,
@@ -81,123 +68,16 @@ def _stats_of(experiment: Experiment, cell: Cell, n_fit: int, store: Path) -> Ag
         output_dir=store,
         seed=cell.seed,
         budget=dict(cell.budget) if cell.budget else None,
+        n_actors=cell.n_actors,
     )
     stats._state.more_keys = {key: getattr(experiment, key) for key in _KEYS_OF_EVERY_RUN}
     stats._state.code_folders = cell.folders
     return stats
 
 
-class _Loaded(NamedTuple):
-    name: str
-    stats: AgentStats | None
-    dataframes: dict[str, pd.DataFrame]
-    data_dir: Path
-
-
-def load_experiment_results(
-    output_dir: Location | Sequence[Location], experiment_name: str | Sequence[str]
-) -> dict[str, Any]:
-    """The latest results of experiments, whether a pipeline or `AgentStats.save` wrote them.
-
-    Takes one folder and one name, one folder and several names, or two lists of equal length.
-    Returns `experiment_dirs`, `agent_list`, and by agent: `stats`, `dataframes` and `data_dir`.
-    An agent's name that two experiments share becomes `<experiment>/<agent>`.
-    """
-    names = [experiment_name] if isinstance(experiment_name, str | Path) else list(experiment_name)
-    folders = [output_dir] * len(names) if isinstance(output_dir, str | Path) else list(output_dir)
-    if len(folders) != len(names):
-        raise UserError(f"{len(folders)} folders were given for {len(names)} experiments.")
-    found = [_load(Path(base), Path(name)) for base, name in zip(folders, names, strict=True)]
-    uses = Counter(agent.name for _, agents in found for agent in agents)
-    loaded: dict[str, _Loaded] = {}
-    for folder, agents in found:
-        for agent in agents:
-            key = agent.name if uses[agent.name] == 1 else f"{folder.name}/{agent.name}"
-            loaded[f"{folder}/{agent.name}" if key in loaded else key] = agent
-    by_agent = {
-        part: {key: getattr(agent, part) for key, agent in loaded.items()}
-        for part in ("stats", "dataframes", "data_dir")
-    }
-    return {
-        "experiment_dirs": [folder for folder, _ in found],
-        "agent_list": list(loaded),
-        **by_agent,
-    }
-
-
-def _load(base: Path, named: Path) -> tuple[Path, list[_Loaded]]:
-    name = named.stem if named.suffix in (".yml", ".yaml") else str(named)
-    saved, result = base / folder_name(name), ResultFolder.of(base, name)
-    agents = sorted(folder for folder in saved.glob("*") if _numbered(folder))
-    latest = [folder / str(max(_numbered(folder))) for folder in agents]
-    written = [file.stat().st_mtime for folder in latest for file in folder.iterdir()]
-    facts = result.facts()
-    if facts and (result.path / RESULT).stat().st_mtime >= max(written, default=0):
-        return result.path, list(_pipeline_agents(base, result.path, facts))
-    if latest:
-        return saved, list(map(_saved_agent, latest))
-    known = [path.name for path in (*base.glob("[!0-9.]*/"), *result.path.parent.glob("[!.]*/"))]
-    raise UserError(f"{base} holds no result of '{name}'. {did_you_mean(name, known)}".strip())
-
-
-def _saved_agent(folder: Path) -> _Loaded:
-    has_stats = (folder / f"stats{saving.SUFFIX}").exists()
-    stats = AgentStats.load(folder / "stats") if has_stats else None
-    frames = {path.stem: pd.read_csv(path) for path in sorted(folder.glob("*.csv"))}
-    name = folder.parent.name
-    if stats is not None and name == folder_name(stats.agent_name):
-        name = stats.agent_name  # the folder may hold only a likeness of it
-    return _Loaded(name, stats, frames, folder)
-
-
-def _pipeline_agents(base: Path, folder: Path, facts: Facts) -> Iterator[_Loaded]:
-    scores = pd.read_csv(
-        folder / "scores.csv",
-        converters=dict.fromkeys(("agent", "env"), from_spreadsheet_text),
-    )
-    tables = {"scores": scores} | {p.stem: pd.read_parquet(p) for p in folder.glob("*.parquet")}
-    stats = _stored_stats(base, facts)
-    for agent, env in scores[["agent", "env"]].drop_duplicates().to_numpy():
-        frames = {
-            name: frame[(frame["agent"] == agent) & (frame["env"] == env)].reset_index(drop=True)
-            for name, frame in tables.items()
-        }
-        own = stats.get((agent, env))
-        if own:  # failed runs count too
-            own.n_fit = len(frames["scores"])
-        frames |= saving.statistics_tables(own.fit_statistics) if own else {}
-        yield _Loaded(_label(agent, env, len(facts.envs)), own, frames, folder)
-
-
-def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]:
-    if not facts.run_folders:
-        return {}
-    experiment = Experiment.parse(from_json(facts.experiment))
-    indexes = (RunStore.under(base).root / "fitted" / folder_name(facts.name)).glob("*.json")
-    listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
-    code_folders = tuple(map(Path, dict.fromkeys(listed)))
-    chosen = {
-        tuned.agent: experiment.agents[tuned.agent].init_kwargs | from_json(tuned.chosen)
-        for tuned in facts.tuning
-    }
-    cells = {
-        (c.agent, c.env): replace(c, folders=code_folders) for c in cells_of(experiment, chosen)
-    }
-    stats: dict[tuple[str, str], AgentStats] = {}
-    for folder in (RunStore.under(base).root / name for name in facts.run_folders):
-        if (folder / MANIFEST).exists():
-            manifest = sound_manifest(folder)
-            key = manifest.agent, manifest.env
-            if key not in stats:
-                stats[key] = _stats_of(experiment, cells[key], 1, base)
-            stats[key]._state.spent = manifest.until
-            stats[key]._state.run_folders.append(folder)
-    return stats
-
-
-def _label(agent: str, env: str, n_envs: int) -> str:
+def label_of(agent: str, env: str, n_envs: int) -> str:
     return agent if n_envs == 1 else f"{agent} on {env}"
 
 
-def _numbered(folder: Path) -> list[int]:
+def numbered(folder: Path) -> list[int]:
     return [int(path.name) for path in folder.glob("*/") if path.name.isdecimal()]

@@ -1,14 +1,11 @@
 """Several `AgentStats` on one pool of workers."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from pathlib import Path
 
 from rlverdict.api.agent_stats import AgentStats
-from rlverdict.api.session import open_engine, raise_failures
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.running.job import Job
-from rlverdict.experiment.runs import Run
-from rlverdict.experiment.tabulate import Finished
+from rlverdict.api.fitting import finish_together, raise_failures
+from rlverdict.api.planning import runs_to_fit
 
 
 class MultipleStats:
@@ -22,11 +19,11 @@ class MultipleStats:
         """Fit them all on `n_threads` worker processes. With `save`, each is saved as it ends."""
 
         def conclude(stats: AgentStats) -> None:
-            stats._writers.clear()
+            stats._state.writers.clear()
             if save:
                 self._save(stats)
 
-        runs = {stats: stats._runs_until(1.0) for stats in self.allstats}
+        runs = {stats: runs_to_fit(stats, 1.0) for stats in self.allstats}
         finished = finish_together(runs, evaluate=False, n_jobs=n_threads, after_each=conclude)
         raise_failures([pair for own in finished.values() for pair in own])
 
@@ -36,33 +33,10 @@ class MultipleStats:
 
     def _save(self, stats: AgentStats) -> None:
         is_shared = sum(other.output_dir == stats.output_dir for other in self.allstats) > 1
-        stats.save(stats.output_dir / stats.identifier if is_shared else None)
+        stats.save(Path(stats.output_dir, stats.identifier) if is_shared else None)
 
     def __repr__(self) -> str:
         return f"MultipleStats({self.allstats!r})"
 
     def _repr_html_(self) -> str:
         return "".join(stats._repr_html_() for stats in self.allstats)
-
-
-def finish_together(
-    runs: Mapping[AgentStats, Sequence[Run]],
-    evaluate: bool,
-    n_jobs: int | None = None,
-    after_each: Callable[[AgentStats], None] = lambda stats: None,
-) -> dict[AgentStats, Finished]:
-    """Those that share a store and a launcher share the workers too."""
-    groups: dict[RunOptions, list[AgentStats]] = defaultdict(list)
-    for stats in runs:
-        groups[stats._options(n_jobs)].append(stats)
-    finished: dict[AgentStats, Finished] = {}
-    for options, group in groups.items():
-        jobs = {stats: [Job(run, evaluate) for run in runs[stats]] for stats in group}
-        name = ", ".join(dict.fromkeys(stats.agent_name for stats in group))[:200]
-        with open_engine(options, name, "compare" if evaluate else "fit") as engine:
-            engine.start([job for own in jobs.values() for job in own])
-            for stats, own in jobs.items():
-                finished[stats] = list(zip(runs[stats], engine.wait(own), strict=True))
-                stats._adopt(finished[stats])
-                after_each(stats)
-    return {stats: finished[stats] for stats in runs}

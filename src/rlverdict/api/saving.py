@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from rlverdict.api.arguments import Arguments
+from rlverdict.api.state import State
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import write_whole
 from rlverdict.common.names import folder_name
@@ -25,10 +27,10 @@ from rlverdict.experiment.store.run_store import RunStore
 SUFFIX = ".pickle"
 
 
-def save(stats: Any, state: Any, path: Path) -> Path:
+def save(stats: Arguments, path: Path) -> Path:
     """Plain containers and the user's own objects only, with paths relative to the file, so that
     it opens after a move and in later releases."""
-    path = _with_suffix(path).resolve()
+    path, state = _with_suffix(path).resolve(), stats._state
 
     def relative(target: Path | None) -> str | None:
         return Path(os.path.relpath(target, path.parent)).as_posix() if target else None
@@ -54,7 +56,7 @@ def save(stats: Any, state: Any, path: Path) -> Path:
     return path
 
 
-def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def load(path: Path) -> tuple[dict[str, Any], State]:
     """The arguments and the state."""
     path = _with_suffix(path).resolve()
     try:
@@ -72,13 +74,14 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
     arguments, state = content["arguments"], content["state"]
     arguments["output_dir"] = absolute(arguments["output_dir"])
-    return arguments, state | {
+    state |= {
         "store": absolute(state["store"]),
         "study": state["study"] and absolute(state["study"]),
         "run_folders": list(map(absolute, state["run_folders"])),
         "names_files_from": arguments["output_dir"] if state["names_files_from"] else Path(),
         "code_folders": tuple(map(Path, state["code_folders"])),
     }
+    return arguments, State(**state)
 
 
 def save_results(

@@ -1,54 +1,67 @@
 """The search behind `AgentStats.optimize_hyperparams`. Optuna is imported only once it is used."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from rlverdict.api.session import open_engine
+from rlverdict.api import planning
+from rlverdict.api.arguments import Arguments
+from rlverdict.api.session import open_session
+from rlverdict.api.state import State
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.runs import Cell
-from rlverdict.experiment.spec.models import Experiment
-
-if TYPE_CHECKING:
-    from rlverdict.tuning.tuner import Tuned
-
-Request = dict[str, Any]
-"""A search's `tuning`, `search` and `init_kwargs`; once it has run, also `n_done`."""
+from rlverdict.experiment.facts import TuningFacts
 
 
-def search(experiment: Experiment, cell: Cell, options: RunOptions) -> tuple["Tuned", Path]:
-    """The winner, and the file of the study."""
-    from rlverdict.tuning.tuner import objectives_of, tune
-
-    objectives = objectives_of(experiment, [cell])
-    with open_engine(options, cell.agent, "tune") as engine:
-        [tuned] = tune(experiment, objectives, engine, may_end_early=True).values()
-    return tuned, engine.store.root / tuned.facts.study
+def begin_search(
+    stats: Arguments, tuning: Mapping[str, Any], search: Mapping[str, Any] | None, n_jobs: int
+) -> TuningFacts:
+    request = {"tuning": tuning, "search": search, "init_kwargs": dict(stats.init_kwargs)}
+    return _search(stats, request, n_jobs, chosen_earlier=())
 
 
-def study_of(path: Path | None, last: Request | None) -> Any:
-    if path is None or last is None:
+def continue_search(
+    stats: Arguments, n_trials: int, timeout: float | None, n_jobs: int
+) -> TuningFacts:
+    """Its trials keep the arguments that the search began with, so that they are comparable."""
+    state = stats._state
+    if state.last_tuning is None:
+        raise UserError("continue_previous needs an earlier optimize_hyperparams call.")
+    trials = study_of(state).trials
+    spent = sum(trial.user_attrs["seconds"] for trial in trials)
+    more = {"n_trials": len(trials) + n_trials, "timeout": timeout and spent + timeout}
+    request = state.last_tuning | {"tuning": state.last_tuning["tuning"] | more}
+    return _search(stats, request, n_jobs, chosen_earlier=state.best_hyperparams or ())
+
+
+def study_of(state: State) -> Any:
+    if state.study is None:
         return None
     from rlverdict.tuning.journal import read_study
 
-    return read_study(path, last["n_done"])
+    return read_study(state.study, state.n_trials)
 
 
-def continued(last: Request | None, study: Any, n_trials: int, timeout: float | None) -> Request:
-    if last is None:
-        raise UserError("continue_previous needs an earlier optimize_hyperparams call.")
-    request = dict(last)
-    spent = sum(trial.user_attrs.get("seconds", 0) for trial in study.trials)
-    more = {"n_trials": request.pop("n_done") + n_trials, "timeout": timeout and spent + timeout}
-    return request | {"tuning": request["tuning"] | more}
+def _search(
+    stats: Arguments, request: dict[str, Any], n_jobs: int, chosen_earlier: Collection[str]
+) -> TuningFacts:
+    from rlverdict.tuning.checks import objectives_of
+    from rlverdict.tuning.tuner import tune
 
+    planning.notice_edited_files(stats)
+    experiment = planning.experiment_of(stats, **request)
+    cell = planning.cell_of(stats, experiment)
+    objectives = objectives_of(experiment, [cell])
+    with open_session(planning.options_of(stats, n_jobs), cell.agent, "tune") as session:
+        tuned = tune(objectives, session.engine, may_end_early=True)[cell.agent]
+        if session.tracker is not None:
+            session.tracker.tuned(tuned.facts)
 
-def with_winner(
-    own: Mapping[str, Any], earlier_winner: Mapping[str, Any] | None, tuned: "Tuned"
-) -> dict[str, Any]:
-    """The winner's arguments, but with the user's present values of those that were not tuned.
-    `earlier_winner` is given if the search was continued, and so began from older arguments."""
-    untuned = (tuned.init_kwargs if earlier_winner is None else own).keys() - tuned.values.keys()
-    kept = untuned - (earlier_winner or {}).keys()
-    return tuned.init_kwargs | {name: value for name, value in own.items() if name in kept}
+    # The user's present arguments stay, but an earlier winner's are taken back.
+    own = {k: v for k, v in stats.init_kwargs.items() if k not in chosen_earlier}
+    own |= {k: v for k, v in request["init_kwargs"].items() if k in chosen_earlier}
+    stats.init_kwargs = objectives[cell.agent].space.laid_over(own, tuned.values)
+    state = stats._state
+    state.spent, state.run_folders = 0, []
+    state.study = session.engine.store.root / tuned.facts.study
+    state.last_tuning, state.n_trials = request, len(tuned.facts.trials)
+    state.best_hyperparams = tuned.values
+    return tuned.facts

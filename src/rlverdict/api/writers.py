@@ -1,10 +1,12 @@
 """A TensorBoard-style writer of the user's, fed as a collector."""
 
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rlverdict.collectors.base import Collector, EpisodeRecord
+from rlverdict.experiment.spec.environment import Component
 
 _SECONDS_BETWEEN_LINES = 3
 
@@ -62,6 +64,16 @@ class ConsoleWriter:
         print(f"[{self.name}]", " | ".join(f"{tag} = {v:.4g}" for tag, v in self.latest.items()))
 
 
-def markdown_table(values: dict[str, Any]) -> str:
-    rows = [f"| {name} | {value} |" for name, value in values.items()]
-    return "\n".join(["| Parameter | Value |", "|---|---|", *rows])
+def collector(
+    make_writer: Callable[..., Any],
+    writer_kwargs: Mapping[str, Any] | None,
+    init_kwargs: Mapping[str, Any],
+) -> Component:
+    rows = [f"| {name} | {value} |" for name, value in init_kwargs.items()]
+    params = {
+        "make_writer": make_writer,
+        "writer_kwargs": dict(writer_kwargs or {}),
+        "hyperparameters": "\n".join(["| Parameter | Value |", "|---|---|", *rows]),
+        "request": uuid.uuid4().hex,
+    }
+    return Component(constructor=WriterCollector, params=params)

@@ -1,6 +1,7 @@
 """From an experiment to what is tuned, with every mistake that shows before training."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from optuna.distributions import CategoricalDistribution
@@ -32,7 +33,7 @@ def objectives_of(experiment: Experiment, cells: Sequence[Cell]) -> dict[str, Ob
             _refuse_searching_globals(objective)
             if values := _valid_values(objective):
                 _check_scores_are_comparable(objective, values)
-                objectives[name] = objective
+                objectives[name] = replace(objective, example=values)
         if not objectives:
             cure = "Give one a `search`, or its class a `sample_parameters`."
             problem = f"no agent has anything to tune. {cure}"

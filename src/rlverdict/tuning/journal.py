@@ -20,6 +20,10 @@ from rlverdict.tuning.objective import Objective
 _SIZE_OF_THE_STUDY = {"n_trials": 1, "timeout": None, "n_finalists": 1, "n_confirm": 0}
 
 
+class MissingStudy(UserError):
+    """The journal was never begun, or has been deleted."""
+
+
 class _NoLock:
     """Optuna's lock is a file that outlives a killed process; the tuner holds one that does not."""
 
@@ -61,12 +65,15 @@ def open_study(path: Path, objective: Objective) -> optuna.Study:
 
 def read_study(path: Path, n_trials: int | None = None) -> optuna.Study:
     """A copy in memory, which a user may do anything with; all of it, or its first trials."""
-    if not path.is_file():
-        raise UserError(f"the study {path} is missing. Tune again to restore it.")
+    storage = _storage(path) if path.is_file() else None
+    if storage is None or not storage.get_all_studies():
+        raise MissingStudy(f"the study {path} is missing. Tune again to restore it.")
     with quiet_optuna():
-        stored = optuna.load_study(study_name=None, storage=_storage(path))
+        stored = optuna.load_study(study_name=None, storage=storage)
         study = optuna.create_study(study_name=stored.study_name, direction=stored.direction)
     study.add_trials(stored.trials[:n_trials])
+    for key, value in stored.user_attrs.items():
+        study.set_user_attr(key, value)
     return study
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -38,6 +38,8 @@ class Objective:
     space: Space
     references: Mapping[str, tuple[float, float]]
     statistics: StatisticsSettings
+    example: Mapping[str, Any] = field(default_factory=dict)
+    """A point of the space that is known to build."""
 
     @property
     def agent(self) -> str:

@@ -1,24 +1,26 @@
 """Choosing one agent's values: search, rerun the best few on further seeds, take the best."""
 
-from pathlib import Path
-
+import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.common.errors import SettingError
-from rlverdict.tuning.journal import open_study
 from rlverdict.tuning.objective import Measure, Objective
 from rlverdict.tuning.search import Rounds, Search
 
 
+class NoTrialFinished(SettingError):
+    """There is nothing to choose from, and falling back to the defaults would hide that."""
+
+
 class Selection:
-    def __init__(self, objective: Objective, path: Path) -> None:
-        self.objective, self.spec, self.path = objective, objective.spec, path
-        self.journal = open_study(path, objective)
+    def __init__(self, objective: Objective, journal: optuna.Study) -> None:
+        self.objective, self.spec, self.journal = objective, objective.spec, journal
         self.confirmed: dict[int, Measure] = {}
         """Each finalist's result on the further seeds, by trial number."""
         self._sign = 1 if objective.direction == "maximize" else -1
 
     def rounds(self) -> Rounds:
+        """Yields nothing if the journal already holds the whole selection."""
         yield from Search(self.objective, self.journal).rounds()
         if not self.ranked():
             raise self._give_up()
@@ -62,18 +64,16 @@ class Selection:
             for trial in finalists
             if keys[trial.number] not in self.journal.user_attrs
         }
-        outcomes = iter((yield [job for own in jobs.values() for job in own]))
+        outcomes = iter((yield [job for own in jobs.values() for job in own]) if jobs else ())
         for number, own in jobs.items():
             measure = objective.measure(own, [next(outcomes) for _ in own])
             self.journal.set_user_attr(keys[number], measure._asdict())
         recorded = self.journal.user_attrs
         self.confirmed = {number: Measure(**recorded[key]) for number, key in keys.items()}
 
-    def _give_up(self) -> SettingError:
+    def _give_up(self) -> NoTrialFinished:
         trials = self.trials()
-        if not self.journal.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
-            self.path.unlink()  # so that the next command tries them again
         errors = [trial.user_attrs["error"] for trial in trials if trial.state == TrialState.FAIL]
         cause = f"The first error: {errors[0]}" if errors else "All were pruned; see pruner_kwargs."
         problem = f"none of its {len(trials)} tuning trials finished. {cause}"
-        return SettingError(("agents", self.objective.agent), problem)
+        return NoTrialFinished(("agents", self.objective.agent), problem)

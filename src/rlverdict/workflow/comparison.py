@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.engine import Engine, NotFitted
 from rlverdict.experiment.preflight import preflight
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell, Run
@@ -39,7 +38,7 @@ class Comparison:
         engine: Engine,
         adjust: Callable[[Cell], Cell] = lambda cell: cell,
     ) -> None:
-        self.experiment, self.engine, self._adjust = experiment, engine, adjust
+        self.experiment, self.engine = experiment, engine
         self.untuned_cells = list(map(adjust, cells_of(experiment)))
 
     @cached_property
@@ -50,7 +49,7 @@ class Comparison:
     def objectives(self) -> "dict[str, Objective]":
         if not self.experiment.tunable_agents:
             return {}
-        from rlverdict.tuning.tuner import objectives_of
+        from rlverdict.tuning.checks import objectives_of
 
         return objectives_of(self.experiment, self.untuned_cells)
 
@@ -80,8 +79,8 @@ class Comparison:
         """Only for cells that are new to the store, since building an agent may import torch."""
         for cell in self.untuned_cells if self.engine.may_train else ():
             if cell.agent not in self.objectives and not self.engine.store.find(cell.run(0)):
-                for caution, watcher in product(preflight(cell), self.engine.watchers):
-                    watcher.remarked(caution)
+                for caution in preflight(cell):
+                    self._remark(caution)
 
     @cached_property
     def tuned(self) -> "dict[str, Tuned]":
@@ -91,14 +90,12 @@ class Comparison:
             return {}
         from rlverdict.tuning.tuner import tune
 
-        return tune(self.experiment, self.objectives, self.engine)
+        return tune(self.objectives, self.engine)
 
     @cached_property
     def cells(self) -> list[Cell]:
-        if not self.tuned:
-            return self.untuned_cells
-        chosen = {name: tuned.init_kwargs for name, tuned in self.tuned.items()}
-        return list(map(self._adjust, cells_of(self.experiment, chosen)))
+        chosen = {(c.agent, c.env): c for tuned in self.tuned.values() for c in tuned.cells}
+        return [chosen.get((cell.agent, cell.env), cell) for cell in self.untuned_cells]
 
     @cached_property
     def plan(self) -> Plan:
@@ -106,15 +103,14 @@ class Comparison:
         n_fit = self.experiment.n_fit
         if n_fit != "auto":
             return Plan([cell.run(index) for cell in self.cells for index in range(n_fit)])
+        return self._plan_by_looks()
+
+    def _plan_by_looks(self) -> Plan:
         from rlverdict.stats.sequential import decide_sequentially
 
         settings = self.experiment.statistics
-        needed: dict[str, int] = {}
+        runs = [cell.run(index) for cell in self.cells for index in range(settings.batch_size)]
         while True:
-            counts = [needed.get(cell.agent, settings.batch_size) for cell in self.cells]
-            runs = [
-                c.run(index) for c, n in zip(self.cells, counts, strict=True) for index in range(n)
-            ]
             state = decide_sequentially(
                 pd.concat([self.scores(runs), self.published.tables.scores]),
                 settings,
@@ -123,7 +119,29 @@ class Comparison:
             )
             if state.finished:
                 return Plan(runs, state)
-            needed = state.runs_needed
+            runs = [
+                cell.run(index)
+                for cell in self.cells
+                for index in range(state.runs_needed.get(cell.agent, settings.batch_size))
+            ]
+            self._announce_look(state.looks_taken, runs)
+
+    def _announce_look(self, looks_taken: int, runs: Sequence[Run]) -> None:
+        settings = self.experiment.statistics
+        n_done = looks_taken * settings.batch_size
+        new = [run for run in runs if run.index >= n_done and not self.engine.store.find(run)]
+        if not new:
+            return
+        agents = ", ".join(dict.fromkeys(run.cell.agent for run in new))
+        undecided = f"Not all is decided at look {looks_taken} of {settings.looks}"
+        if not self.engine.may_train:
+            problem = f"{undecided}, and {agents} would need runs that are not fitted."
+            raise NotFitted(f"{problem} Add n_fit={n_done}, or run the compare pipeline.")
+        self._remark(f"{undecided}: going on to {n_done + settings.batch_size} runs of {agents}.")
+
+    def _remark(self, text: str) -> None:
+        for watcher in self.engine.watchers:
+            watcher.remarked(text)
 
     def finish(self, runs: Sequence[Run], evaluate: bool = True) -> Finished:
         outcomes = self.engine.run([Job(run, evaluate) for run in runs])

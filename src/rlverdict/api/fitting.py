@@ -1,0 +1,57 @@
+"""Taking the runs of one or several `AgentStats` through the engine."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from rlverdict.api.arguments import Arguments
+from rlverdict.api.planning import options_of
+from rlverdict.api.session import open_session
+from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.running.job import Job
+from rlverdict.experiment.runs import Run
+from rlverdict.experiment.tabulate import Finished
+
+Stats = TypeVar("Stats", bound=Arguments)
+
+
+def finish_together(
+    runs: Mapping[Stats, Sequence[Run]],
+    evaluate: bool,
+    n_jobs: int | None = None,
+    after_each: Callable[[Stats], None] = lambda stats: None,
+) -> dict[Stats, Finished]:
+    """Those that share a store and a launcher share the workers too."""
+    groups: dict[RunOptions, list[Stats]] = defaultdict(list)
+    for stats in runs:
+        groups[options_of(stats, n_jobs)].append(stats)
+    finished: dict[Stats, Finished] = {}
+    for options, group in groups.items():
+        jobs = {stats: [Job(run, evaluate) for run in runs[stats]] for stats in group}
+        name = ", ".join(dict.fromkeys(stats.agent_name for stats in group))[:200]
+        with open_session(options, name, "compare" if evaluate else "fit") as session:
+            session.engine.start([job for own in jobs.values() for job in own])
+            for stats, own in jobs.items():
+                outcomes = session.engine.wait(own)
+                session.has_failures |= any(outcome.failure for outcome in outcomes)
+                finished[stats] = list(zip(runs[stats], outcomes, strict=True))
+                stats._state.adopt(finished[stats])
+                after_each(stats)
+    return {stats: finished[stats] for stats in runs}
+
+
+def raise_failures(finished: Finished) -> None:
+    if account := describe_failures(finished):
+        raise RuntimeError(account)
+
+
+def describe_failures(finished: Finished) -> str | None:
+    failed = [(run, outcome.failure) for run, outcome in finished if outcome.failure]
+    if not failed:
+        return None
+    run, failure = failed[0]
+    return (
+        f"{len(failed)} of {len(finished)} runs failed; the others are kept, and the same call "
+        f"retries these. {run} (seed {failure.seed}) {failure.status} at step "
+        f"{failure.step:,}: {failure.message}\n\n{failure.traceback}"
+    )

@@ -1,0 +1,120 @@
+"""An `AgentStats` in the engine's terms: an experiment of one cell, its runs, and the options."""
+
+from dataclasses import replace
+from typing import Any
+
+from rlverdict.agents.budget import Budget
+from rlverdict.api.arguments import Arguments
+from rlverdict.common.errors import SettingError, did_you_mean
+from rlverdict.experiment.cells import cells_of
+from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.running.building import agent_class_of, constructor_parameters
+from rlverdict.experiment.runs import Cell, Identity, Run
+from rlverdict.experiment.spec.environment import EnvSpec
+from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.store.detaching import detached
+from rlverdict.experiment.user_code import search_beside
+
+_LAUNCHERS = {
+    "loky": "joblib",
+    "multiprocessing": "joblib",
+    "threading": "sequential",
+    "dask": "dask",
+}
+
+
+def experiment_of(stats: Arguments, tuning: Any = None, **agent_keys: Any) -> Experiment:
+    agent = {
+        "agent_class": stats.agent_class,
+        "init_kwargs": stats.init_kwargs,
+        "fit_kwargs": stats.fit_kwargs,
+        "policy_kwargs": stats.policy_kwargs,
+    }
+    settings = {
+        "name": stats.agent_name,
+        "seed": stats.seed,
+        "n_fit": stats.n_fit,
+        "n_actors": stats.n_actors,
+        "budget": stats.budget,
+        "eval_every": 0,
+        "eval_horizon": stats.eval_horizon,
+        "train_env": stats.train_env,
+        "eval_env": stats.eval_env,
+        "agents": {stats.agent_name: agent | agent_keys},
+        "tuning": tuning,
+        **stats._state.more_keys,
+    }
+    search_beside(stats._state.code_folders)
+    return Experiment.parse(detached(settings))
+
+
+def options_of(stats: Arguments, n_jobs: int | None = None) -> RunOptions:
+    if stats.joblib_backend not in _LAUNCHERS:
+        hint = did_you_mean(stats.joblib_backend, _LAUNCHERS)
+        raise SettingError(("joblib_backend",), f"unknown backend. {hint}")
+    launcher, n_jobs = _LAUNCHERS[stats.joblib_backend], n_jobs or stats.n_jobs
+    if stats.scheduler and launcher == "sequential":
+        problem = "joblib_backend='threading' runs in this process. Remove one of the two."
+        raise SettingError(("scheduler",), problem)
+    if launcher == "joblib" and n_jobs == 1 and not stats.scheduler:
+        launcher = "sequential"
+    return RunOptions.parse(
+        {
+            "output_dir": stats._state.store,
+            "launcher": launcher,
+            "scheduler": stats.scheduler and str(stats.scheduler),
+            "n_jobs": n_jobs,
+            "tracking": stats.tracking,
+        }
+    )
+
+
+def cell_of(stats: Arguments, experiment: Experiment | None = None) -> Cell:
+    """Without a budget it has the class's own default, as an agent used alone does."""
+    [cell] = cells_of(experiment or experiment_of(stats))
+    cell = replace(cell, folders=stats._state.code_folders)
+    if cell.budget is not None:
+        return cell
+    cls = agent_class_of(cell.recipe)
+    default = getattr(constructor_parameters(cls)[0].get("n_episodes"), "default", None)
+    is_count = isinstance(default, int)
+    return replace(cell, budget=Budget(episodes=default) if is_count else cls.default_budget)
+
+
+def runs_to_fit(stats: Arguments, fraction: float) -> list[Run]:
+    """The runs after that share of the whole budget more."""
+    # Fitting evaluates nothing, so it must not be refused for want of an evaluation horizon.
+    cells = _cell_of_each_run(stats, horizon=1)
+    assert cells[0].budget is not None
+    until = stats._state.spent_under(cells[0]) + cells[0].budget.share(fraction)
+    for idx, writer in stats._state.writers.items():
+        cells[idx] = replace(cells[idx], collectors=(*cells[idx].collectors, writer))
+    return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
+
+
+def runs_to_score(stats: Arguments, eval_env: Any, **evaluation: Any) -> list[Run]:
+    """The runs as far as they are fitted, or to the end if they are not."""
+    changes = {key: value for key, value in evaluation.items() if value is not None}
+    if eval_env is not None:
+        changes["env"] = EnvSpec.parse(eval_env)
+    cells = _cell_of_each_run(stats, **changes)
+    until = stats._state.spent_under(cells[0]) or None
+    return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
+
+
+def notice_edited_files(stats: Arguments) -> None:
+    """Identifying a class unloads its module if the file has changed. From then on the class in
+    memory is known by its own code, and not by a file that it no longer matches."""
+    cell = cell_of(stats)
+    Identity.of(cell.recipe, cell.evaluation)
+
+
+def _cell_of_each_run(stats: Arguments, **evaluation: Any) -> list[Cell]:
+    def new_cell() -> Cell:
+        cell = cell_of(stats)
+        return replace(cell, evaluation=cell.evaluation.model_copy(update=detached(evaluation)))
+
+    notice_edited_files(stats)
+    if options_of(stats).launcher == "sequential":  # as apart as they would be in workers
+        return [new_cell() for _ in range(stats.n_fit)]
+    return [new_cell()] * stats.n_fit

@@ -1,0 +1,131 @@
+"""The stored results of experiments, as tables and `AgentStats`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from rlverdict.api import saving
+from rlverdict.api.agent_stats import AgentStats
+from rlverdict.api.experiments import label_of, numbered, stats_of
+from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.common.names import folder_name, from_spreadsheet_text
+from rlverdict.experiment.cells import cells_of
+from rlverdict.experiment.facts import Facts
+from rlverdict.experiment.fitted import sound_manifest
+from rlverdict.experiment.result_folder import RESULT, ResultFolder
+from rlverdict.experiment.runs import Recipe
+from rlverdict.experiment.spec.models import Experiment
+from rlverdict.experiment.store.fingerprint import from_json
+from rlverdict.experiment.store.records import MANIFEST
+from rlverdict.experiment.store.run_store import RunStore
+
+Location = str | Path
+
+
+class _Loaded(NamedTuple):
+    name: str
+    stats: AgentStats | None
+    dataframes: dict[str, pd.DataFrame]
+    data_dir: Path
+
+
+def load_experiment_results(
+    output_dir: Location | Sequence[Location], experiment_name: str | Sequence[str]
+) -> dict[str, Any]:
+    """The latest results of experiments, whether a pipeline or `AgentStats.save` wrote them.
+
+    Takes one folder and one name, one folder and several names, or two lists of equal length.
+    Returns `experiment_dirs`, `agent_list`, and by agent: `stats`, `dataframes` and `data_dir`.
+    An agent's name that two experiments share becomes `<experiment>/<agent>`.
+    """
+    names = [experiment_name] if isinstance(experiment_name, str | Path) else list(experiment_name)
+    folders = [output_dir] * len(names) if isinstance(output_dir, str | Path) else list(output_dir)
+    if len(folders) != len(names):
+        raise UserError(f"{len(folders)} folders were given for {len(names)} experiments.")
+    found = [_load(Path(base), Path(name)) for base, name in zip(folders, names, strict=True)]
+    uses = Counter(agent.name for _, agents in found for agent in agents)
+    loaded: dict[str, _Loaded] = {}
+    for folder, agents in found:
+        for agent in agents:
+            key = agent.name if uses[agent.name] == 1 else f"{folder.name}/{agent.name}"
+            loaded[f"{folder}/{agent.name}" if key in loaded else key] = agent
+    by_agent = {
+        part: {key: getattr(agent, part) for key, agent in loaded.items()}
+        for part in ("stats", "dataframes", "data_dir")
+    }
+    return {
+        "experiment_dirs": [folder for folder, _ in found],
+        "agent_list": list(loaded),
+        **by_agent,
+    }
+
+
+def _load(base: Path, named: Path) -> tuple[Path, list[_Loaded]]:
+    name = named.stem if named.suffix in (".yml", ".yaml") else str(named)
+    saved, result = base / folder_name(name), ResultFolder.of(base, name)
+    agents = sorted(folder for folder in saved.glob("*") if numbered(folder))
+    latest = [folder / str(max(numbered(folder))) for folder in agents]
+    written = [file.stat().st_mtime for folder in latest for file in folder.iterdir()]
+    facts = result.facts()
+    if facts and (result.path / RESULT).stat().st_mtime >= max(written, default=0):
+        return result.path, list(_pipeline_agents(base, result.path, facts))
+    if latest:
+        return saved, list(map(_saved_agent, latest))
+    known = [path.name for path in (*base.glob("[!0-9.]*/"), *result.path.parent.glob("[!.]*/"))]
+    raise UserError(f"{base} holds no result of '{name}'. {did_you_mean(name, known)}".strip())
+
+
+def _saved_agent(folder: Path) -> _Loaded:
+    has_stats = (folder / f"stats{saving.SUFFIX}").exists()
+    stats = AgentStats.load(folder / "stats") if has_stats else None
+    frames = {path.stem: pd.read_csv(path) for path in sorted(folder.glob("*.csv"))}
+    name = folder.parent.name
+    if stats is not None and name == folder_name(stats.agent_name):
+        name = stats.agent_name  # the folder may hold only a likeness of it
+    return _Loaded(name, stats, frames, folder)
+
+
+def _pipeline_agents(base: Path, folder: Path, facts: Facts) -> Iterator[_Loaded]:
+    scores = pd.read_csv(
+        folder / "scores.csv",
+        converters=dict.fromkeys(("agent", "env"), from_spreadsheet_text),
+    )
+    tables = {"scores": scores} | {p.stem: pd.read_parquet(p) for p in folder.glob("*.parquet")}
+    stats = _stored_stats(base, facts)
+    for agent, env in scores[["agent", "env"]].drop_duplicates().to_numpy():
+        frames = {
+            name: frame[(frame["agent"] == agent) & (frame["env"] == env)].reset_index(drop=True)
+            for name, frame in tables.items()
+        }
+        own = stats.get((agent, env))
+        if own:  # failed runs count too
+            own.n_fit = len(frames["scores"])
+        frames |= saving.statistics_tables(own.fit_statistics) if own else {}
+        yield _Loaded(label_of(agent, env, len(facts.envs)), own, frames, folder)
+
+
+def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]:
+    if not facts.run_folders:
+        return {}
+    experiment = Experiment.parse(from_json(facts.experiment))
+    indexes = (RunStore.under(base).root / "fitted" / folder_name(facts.name)).glob("*.json")
+    listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
+    code_folders = tuple(map(Path, dict.fromkeys(listed)))
+    cells = {(cell.agent, cell.env): cell for cell in cells_of(experiment)}
+    stats: dict[tuple[str, str], AgentStats] = {}
+    for folder in (RunStore.under(base).root / name for name in facts.run_folders):
+        if (folder / MANIFEST).exists():
+            manifest = sound_manifest(folder)
+            key = manifest.agent, manifest.env
+            if key not in stats:
+                recipe = Recipe.parse(from_json(manifest.recipe))  # with what tuning chose
+                cell = replace(cells[key], recipe=recipe, folders=code_folders)
+                stats[key] = stats_of(experiment, cell, 1, base)
+            stats[key]._state.spent = manifest.until
+            stats[key]._state.run_folders.append(folder)
+    return stats

@@ -1,0 +1,56 @@
+"""What an `AgentStats` has done, and what it knows beyond its arguments."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlverdict.experiment.fitted import FittedAgents
+from rlverdict.experiment.runs import Cell
+from rlverdict.experiment.spec.environment import Component
+from rlverdict.experiment.tabulate import Finished
+
+
+@dataclass
+class State:
+    """The fields are saved; the writers and the loaded agents are not."""
+
+    store: Path
+    names_files_from: Path
+    identifier: str
+    spent: int = 0
+    spent_on: str | None = None
+    """The settings that `spent` belongs to, where they are known."""
+    run_folders: list[Path] = field(default_factory=list)
+    study: Path | None = None
+    n_trials: int = 0
+    """The file may hold more, from another search that went further."""
+    last_tuning: dict[str, Any] | None = None
+    """The `tuning`, `search` and `init_kwargs` of that study."""
+    best_hyperparams: dict[str, Any] | None = None
+    more_keys: dict[str, Any] = field(default_factory=dict)
+    """Further keys of the experiment that it was read from."""
+    code_folders: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.writers: dict[int, Component] = {}
+        self._agents = FittedAgents([])
+
+    @property
+    def agents(self) -> FittedAgents | None:
+        if self._agents.run_folders != self.run_folders:
+            self._agents = FittedAgents(self.run_folders, self.code_folders)
+        return self._agents or None
+
+    def spent_under(self, cell: Cell) -> int:
+        """What was spent under other settings does not count."""
+        return self.spent if self.spent_on in (None, _settings_key(cell)) else 0
+
+    def adopt(self, finished: Finished) -> None:
+        self.run_folders = [outcome.stored.path for _, outcome in finished if outcome.stored]
+        if len(self.run_folders) == len(finished):  # else the same call must ask for the same runs
+            run = finished[0][0]
+            self.spent, self.spent_on = run.until, _settings_key(run.cell)
+
+
+def _settings_key(cell: Cell) -> str:
+    return f"{cell.run(0).lineage} {cell.budget}"
