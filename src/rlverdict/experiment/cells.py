@@ -1,7 +1,7 @@
 """From an experiment to its cells: sweeps expanded, defaults and global values applied."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlverdict.agents.budget import Budget
@@ -19,11 +19,11 @@ _BUDGET_ARGUMENTS = {"n_episodes": "episodes", "total_timesteps": "steps"}
 _FIT_BUDGET_IN_STEPS = ("ppo", "a2c", "dqn", "sac", "q_learning")
 
 
-def cells_of(experiment: Experiment, tuned: Mapping[str, Mapping[str, Any]] = {}) -> list[Cell]:
-    """One cell for each agent and environment. `tuned` replaces those agents' `init_kwargs`."""
+def cells_of(experiment: Experiment) -> list[Cell]:
+    """One cell for each agent and environment."""
     search_beside(experiment.folders)
     cells = [
-        _cell(experiment, declared_as, name, env, values, tuned.get(declared_as))
+        _cell(experiment, declared_as, name, env, values)
         for declared_as, agent in experiment.agents.items()
         for name, values in _combinations(declared_as, agent)
         for env in experiment.tasks
@@ -50,11 +50,10 @@ def _cell(
     name: str,
     env: str,
     sweep_values: dict[str, Any],
-    tuned: Mapping[str, Any] | None,
 ) -> Cell:
     agent, task = experiment.agents[declared_as], experiment.tasks[env]
     horizon = {"horizon": experiment.horizon} if experiment.horizon else {}
-    own_init = {**horizon, **(agent.init_kwargs if tuned is None else tuned)}
+    own_init = {**horizon, **agent.init_kwargs}
     own_fit, swept = dict(agent.fit_kwargs), dict(sweep_values)
     global_init, global_fit = (
         dict(experiment.global_init_kwargs),
