@@ -10,6 +10,7 @@ BENCHMARKS = (
     "offpolicy_speed",
     "bootstrap_speed",
     "kills",
+    "crossings",
     "calibration",
     "learning",
 )
