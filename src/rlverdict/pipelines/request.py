@@ -19,6 +19,7 @@ from rlverdict.experiment.spec.loading import YAML_SUFFIXES, load_experiment
 from rlverdict.experiment.spec.models import Experiment, Name
 from rlverdict.experiment.spec.offpolicy import OffPolicySpec
 from rlverdict.experiment.spec.overrides import override
+from rlverdict.experiment.spec.slips import refuse_experiment_slips
 from rlverdict.stats.settings import StatisticsSettings
 
 
@@ -65,6 +66,7 @@ def read_request(
         if "source" in rest:
             return _outside_request(rest, options)
         rescoring = Rescoring.parse(_take(rest, Rescoring))
+        refuse_experiment_slips(rest)
         _refuse_unknown(rest, Experiment, Rescoring, also=("n_episodes", "source"))
         file = _experiment_file(named, experiment_folders)
     except SettingError as error:
