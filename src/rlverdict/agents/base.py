@@ -71,7 +71,7 @@ class Agent:
         **settings: Any,
     ) -> None:
         """`env` is an instance, an id or `(constructor, kwargs)`. An instance is copied, unless
-        `env_factory` says how to make more like it."""
+        `env_factory` says how to make more like it. `n_episodes` counts if there is no `budget`."""
         self.settings: Any = self.Settings.parse(settings)
         if budget is None:
             budget = self.default_budget if n_episodes is None else {"episodes": n_episodes}

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlverdict.envs.base import checked_index
 from rlverdict.envs.layers import RENDERING_WRAPPERS, layers
+from rlverdict.envs.making import time_limit
 from rlverdict.envs.tables import Floats, TransitionTable, read_table
 
 Outcome = tuple[int, float, bool]
@@ -57,6 +58,7 @@ def simulated_by_table(env: gym.Env) -> bool:
     and each step, may stand in for `env`. Such a loop would leave a video without frames."""
     return (
         getattr(env.unwrapped, "draws_from_table", False)
+        and time_limit(env.unwrapped) is None  # a loop would keep it, and the table's step does not
         and not any(isinstance(layer, RENDERING_WRAPPERS) for layer in layers(env))
         and read_table(env) is not None
     )

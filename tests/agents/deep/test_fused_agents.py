@@ -1,5 +1,7 @@
 """PPO and A2C in compiled code against the same agents in torch and Gymnasium."""
 
+import functools
+
 import cloudpickle
 import gymnasium as gym
 import numpy as np
@@ -132,6 +134,7 @@ def test_an_environment_changed_within_a_round_is_played_as_it_now_is(change):
 
 def test_a_subclass_that_changes_the_loss_is_obeyed():
     class Contrary(PPOAgent):
+        @functools.wraps(PPOAgent.descend)  # as a decorator would
         def descend(self, policy_loss, entropy, batch):
             return super().descend(-policy_loss, entropy, batch)
 

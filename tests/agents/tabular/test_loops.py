@@ -120,6 +120,15 @@ def test_a_subclass_has_its_own_methods_called(method):
     assert len(calls) == (3 if method == "end_episode" else 15)
 
 
+def test_a_limit_that_is_only_declared_cuts_nothing_in_either_loop():
+    env = Chain()
+    env.max_episode_steps = 4
+    fast, slow = build("optql", env), build("optql", env)
+    slow.history.step_records = []
+    fast.fit(), slow.fit()
+    assert set(fast.history.lengths) == set(slow.history.lengths) == {9}
+
+
 def test_a_recording_wrapper_sees_every_episode():
     env = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(Chain(), 9))
     agent = build("optql", env)

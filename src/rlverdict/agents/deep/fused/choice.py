@@ -1,6 +1,5 @@
 """Whether compiled code may stand in for an agent's own methods."""
 
-import inspect
 from collections.abc import Iterable
 
 _PACKAGE = "rlverdict.agents."
@@ -8,6 +7,16 @@ _PACKAGE = "rlverdict.agents."
 
 def is_as_shipped(agent: object, methods: Iterable[str]) -> bool:
     """False if a subclass, a copy of the agent's file or a patch defines any of `methods`."""
-    found = (inspect.getattr_static(agent, name, None) for name in methods)
-    functions = (getattr(member, "fget", member) for member in found if member is not None)
-    return all(getattr(function, "__module__", "").startswith(_PACKAGE) for function in functions)
+    return all(_is_ours(agent, name) for name in methods)
+
+
+def _is_ours(agent: object, name: str) -> bool:
+    if name in vars(agent):
+        return False
+    for owner in type(agent).__mro__:
+        if name in vars(owner):
+            member = vars(owner)[name]
+            # The class too, since a decorator copies `__module__` from the function that it wraps.
+            parts = owner, getattr(member, "fget", member)
+            return all(getattr(part, "__module__", "").startswith(_PACKAGE) for part in parts)
+    return True
