@@ -1,10 +1,12 @@
 import os
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
-from rlverdict.agents import BUILT_IN_AGENTS, Agent
+from rlverdict.agents import Agent
+from rlverdict.agents.registry import BUILT_IN_AGENTS
 from rlverdict.testing import check_agent
 
 NEEDS = {
@@ -19,6 +21,7 @@ NEEDS = {
     "dqn": {"target_update_interval": 50, "learning_rate": 1e-3},
     "sac": {
         **{"learning_rate": 3e-3, "batch_size": 32, "tau": 0.1, "train_freq": 8, "ent_coef": 0.01},
+        **{"learning_starts": 400, "n_critics": 1},
         **{net: {"hidden_sizes": [16]} for net in ("policy_net_kwargs", "q_net_kwargs")},
     },
 }
@@ -31,6 +34,14 @@ def test_built_in_agents_keep_the_contract(name):
     assert results["same seed, same result"] == results["save and load"] == "passed"
     if name not in NEVER_LEARN_THE_PROBE:
         assert set(results.values()) == {"passed"}
+
+
+def test_actions_may_have_parts():
+    actions = Dict(a=Tuple([Box(0, 1, (2,)), Discrete(2)]))
+    env = gym.wrappers.TransformAction(
+        gym.make("CartPole-v1"), lambda parts: parts["a"][1], actions
+    )
+    assert check_agent("random", env, steps=20)["save and load"] == "passed"
 
 
 class Sound(Agent):
@@ -111,6 +122,17 @@ def test_an_agent_that_cannot_look_ahead_is_not_blamed_for_episode_ends():
             return True
 
     assert "does not apply" in check_agent(Myopic, steps=1500)["truncation and termination"]
+
+
+def test_an_agent_written_for_one_environment_is_not_blamed_for_the_control_task():
+    class KnowsItsGrid(Sound):
+        def __init__(self, env, **kwargs):
+            super().__init__(env, **kwargs)
+            self.n_rows = self.env.unwrapped.nrows
+
+    results = check_agent(KnowsItsGrid, steps=100)
+    assert "raised AttributeError" in results.pop("truncation and termination")
+    assert set(results.values()) == {"passed"}
 
 
 @pytest.mark.parametrize("agent_class", [Sound, UsesGlobalGenerator])

@@ -24,6 +24,7 @@ from rlverdict.experiment.store.policies import freeze, thaw
 from rlverdict.testing import probe
 
 PASSED = "passed"
+_NEVER_PAUSED = "does not apply: the agent overrides fit, so it is never paused"
 
 _DEFAULT_ENVS = (
     # Rewards near the start, so that any learner's behaviour soon depends on what it has seen.
@@ -56,7 +57,7 @@ def check_agent(
     """
     agent_class, env, init_kwargs = detached((agent_class, env, init_kwargs))
     agent_class = AgentSpec.parse({"agent_class": agent_class}).agent_class
-    subject = _Subject(agent_class, dict(init_kwargs or {}), Budget(steps=steps))
+    subject = _Subject(agent_class, dict(init_kwargs or {}), Budget.parse({"steps": steps}))
     recipe = subject.first_accepted(_DEFAULT_ENVS if env is None else [env])
     if recipe is None:
         raise UserError("the agent accepts none of the default environments; pass one as env.")
@@ -128,7 +129,7 @@ def _behaviour(agent: Agent, recipe: Recipe) -> list[Any]:
 
     def recorded(observation: Any, h: int) -> Any:
         action = policy(observation, h)
-        actions.append(np.asarray(action).tolist())
+        actions.append(_as_lists(action))
         return action
 
     with ExitStack() as stack:
@@ -140,12 +141,16 @@ def _behaviour(agent: Agent, recipe: Recipe) -> list[Any]:
             setattr, agent.env.action_space, "_np_random", agent.env.action_space.np_random
         )
         horizon = min(agent.horizon or _LONGEST_EPISODE, _LONGEST_EPISODE)
-        list(
-            rollouts.episodes(
-                recorded, env, horizon, rollouts.seed_rollouts(agent, _SEED), _EPISODES
-            )
-        )
+        seed = rollouts.seed_rollouts(agent, _SEED)
+        list(rollouts.episodes(recorded, env, horizon, seed, _EPISODES))
     return actions
+
+
+def _as_lists(action: Any) -> Any:
+    """A copy that `==` can compare."""
+    if isinstance(action, Mapping):
+        return {key: _as_lists(part) for key, part in action.items()}
+    return list(map(_as_lists, action)) if type(action) is tuple else np.asarray(action).tolist()
 
 
 def _same_seed(subject: _Subject, recipe: Recipe, whole: Any) -> str:
@@ -154,25 +159,15 @@ def _same_seed(subject: _Subject, recipe: Recipe, whole: Any) -> str:
     return PASSED
 
 
-def _differs_when_paused(
-    subject: _Subject, recipe: Recipe, whole: Any, at_pause: Callable[[Agent], Agent], fault: str
-) -> str:
-    if not building.can_pause(building.agent_class_of(recipe)):
-        return "does not apply: the agent overrides fit, so it is never paused"
-    if subject.outcome(recipe, at_pause) != whole:
-        raise _Broken(fault)
-    return PASSED
-
-
 def _split_fit(subject: _Subject, recipe: Recipe, whole: Any) -> str:
-    return _differs_when_paused(
-        subject,
-        recipe,
-        whole,
-        lambda agent: cloudpickle.loads(cloudpickle.dumps(agent)),
-        "pausing, and resuming from a checkpoint, changes the result. Keep all of training's state "
-        "in attributes, and let nothing depend on where advance() stops.",
-    )
+    if not building.can_pause(building.agent_class_of(recipe)):
+        return _NEVER_PAUSED
+    if subject.outcome(recipe, lambda agent: cloudpickle.loads(cloudpickle.dumps(agent))) != whole:
+        raise _Broken(
+            "pausing, and resuming from a checkpoint, changes the result. Keep all of training's "
+            "state in attributes, and let nothing depend on where advance() stops."
+        )
+    return PASSED
 
 
 def _no_side_effect(subject: _Subject, recipe: Recipe, whole: Any) -> str:
@@ -181,15 +176,13 @@ def _no_side_effect(subject: _Subject, recipe: Recipe, whole: Any) -> str:
         _behaviour(agent, recipe)
         return agent
 
-    can_pause = building.can_pause(building.agent_class_of(recipe))
-    return _differs_when_paused(
-        subject,
-        recipe,
-        # Against a fit with the same pauses, so that a fault of splitting is not named twice.
-        subject.outcome(recipe, lambda agent: agent) if can_pause else whole,
-        looked_at,
-        "calling policy() or export_policy() during training changes what is learnt.",
-    )
+    if not building.can_pause(building.agent_class_of(recipe)):
+        return _NEVER_PAUSED
+    watched = subject.outcome(recipe, looked_at)
+    # If the pauses alone explain a difference, that is a fault of splitting, and already named.
+    if watched != whole and watched != subject.outcome(recipe, lambda agent: agent):
+        raise _Broken("calling policy() or export_policy() during training changes what is learnt.")
+    return PASSED
 
 
 def _save_and_load(subject: _Subject, recipe: Recipe, whole: Any) -> str:
@@ -217,8 +210,11 @@ def _episode_ends(subject: _Subject, recipe: Recipe, whole: Any) -> str:
         return bool(share >= _CLEAR_MAJORITY)
 
     unlearnt = f"does not apply: the agent did not learn a control task in {subject.budget}"
-    if not chooses(False, probe.StayingIsUseless):
-        return unlearnt
+    try:
+        if not chooses(False, probe.StayingIsUseless):
+            return unlearnt
+    except Exception as error:  # its code or its settings may suit only the user's environment
+        return f"does not apply: on a control task the agent raised {describe_exception(error)}"
     if chooses(True, probe.StayingIsCut):
         return PASSED
     if not chooses(True, probe.StayingPaysLater):
