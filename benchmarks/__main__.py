@@ -9,6 +9,8 @@ BENCHMARKS = (
     "tabular_scaling",
     "offpolicy_speed",
     "bootstrap_speed",
+    "parallel",
+    "scale",
     "kills",
     "crossings",
     "calibration",

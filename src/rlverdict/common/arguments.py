@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from types import UnionType
+from functools import lru_cache
+from types import FunctionType, MethodType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from rlverdict.common.errors import SettingError, UserError, under_key, unknown_key
@@ -15,6 +16,22 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 def parameters_of(function: Callable[..., Any], skip: int = 0) -> tuple[Parameters, bool]:
     """The named parameters after the first `skip`, and whether it takes `**kwargs` too."""
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if not isinstance(plain, FunctionType):
+        return _read_parameters(function, skip)
+    parameters, takes_any = _remembered_parameters(plain, plain is not function, skip)
+    return dict(parameters), takes_any
+
+
+@lru_cache(maxsize=256)
+def _remembered_parameters(
+    plain: FunctionType, is_bound: bool, skip: int
+) -> tuple[Parameters, bool]:
+    """Every run asks again, and reading a signature is slow beside a short one."""
+    return _read_parameters(MethodType(plain, object) if is_bound else plain, skip)
+
+
+def _read_parameters(function: Callable[..., Any], skip: int) -> tuple[Parameters, bool]:
     try:
         signature = inspect.signature(function, eval_str=True)
     except ValueError:

@@ -23,8 +23,9 @@ def registered_spec(env_id: str) -> gym.envs.registration.EnvSpec:
             importlib.import_module(module)
         except ImportError as error:
             raise UserError(f"'{env_id}' needs the module '{module}': {error}.") from None
-    by_folded = {known.casefold(): known for known in gym.registry}
-    if known := name if name in gym.registry else by_folded.get(name.casefold()):
+    if name in gym.registry:
+        return gym.registry[name]
+    if known := {known.casefold(): known for known in gym.registry}.get(name.casefold()):
         return gym.registry[known]
     unversioned = name.casefold().rsplit("-v", 1)[0]
     versions = [

@@ -9,6 +9,7 @@ from rlverdict.common.errors import UserError
 from rlverdict.experiment.store.code_digest import module_digests, source_file
 
 _folders_added: list[str] = []
+_folders_searched: list[str] = []
 _checked: set[frozenset[tuple[str, str]]] = set()
 _versions_seen: dict[str, tuple[Path, str]] = {}
 
@@ -16,11 +17,12 @@ _versions_seen: dict[str, tuple[Path, str]] = {}
 def search_beside(folders: Iterable[Path]) -> None:
     """Let dotted names be found in `folders`, instead of the previous experiment's."""
     wanted = [str(folder) for folder in folders]
-    if not wanted or wanted == _folders_added:
+    if not wanted or (wanted == _folders_searched and set(wanted) <= set(sys.path)):
         return
     sys.path[:] = [entry for entry in sys.path if entry not in _folders_added]
     _folders_added[:] = [folder for folder in wanted if folder not in sys.path]
     sys.path.extend(_folders_added)
+    _folders_searched[:] = wanted
     importlib.invalidate_caches()
 
 

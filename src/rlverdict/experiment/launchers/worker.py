@@ -5,6 +5,7 @@ then ends together with every process that its environments started.
 """
 
 import io
+import math
 import os
 import pickle
 import queue
@@ -18,12 +19,13 @@ from typing import Any, NamedTuple
 
 from rlverdict.experiment.launchers import system
 from rlverdict.experiment.launchers.base import Lost
-from rlverdict.experiment.running.messages import Actor, Channel, Died, Stopped
+from rlverdict.experiment.running.messages import CHECKPOINTED, Actor, Channel, Died, Stopped
 
 STOP = b""
 """Sent in place of a task, by a parent that wants to hear the last of the one in hand."""
 
 _SECONDS_FOR_AN_ORPHAN_TO_SAVE = 3
+_HEARTBEAT_SECONDS = 0.1
 
 
 class Printed(NamedTuple):
@@ -47,8 +49,14 @@ class _PipeChannel(io.TextIOBase):
         self.tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unfinished_line = ""
         self._sending = threading.RLock()
+        self._last_sign_of_life = -math.inf
 
     def send(self, message: Any) -> None:
+        now = time.monotonic()
+        if message in (None, CHECKPOINTED) and now - self._last_sign_of_life < _HEARTBEAT_SECONDS:
+            return
+        if not isinstance(message, Printed):
+            self._last_sign_of_life = -math.inf if isinstance(message, Finished) else now
         with self._sending, suppress(OSError):
             self.pipe.send(message)
 

@@ -5,7 +5,7 @@ import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ class Job:
     run: Run
     evaluate: bool = True
 
-    @property
+    @cached_property
     def key(self) -> tuple[str, str | None]:
         return str(self.run.folder), self.run.evaluation_key if self.evaluate else None
 

@@ -38,6 +38,9 @@ class TrainingState:
     callbacks: CallbackRunner
     global_generators: GlobalState
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"global_generators": pickling.Plain(self.global_generators)}
+
 
 @dataclass(frozen=True)
 class Checkpoint:

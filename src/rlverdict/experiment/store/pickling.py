@@ -8,6 +8,17 @@ from typing import Any
 import cloudpickle
 
 
+class Plain:
+    """Loads as `value`. For data with nothing to leave out, where `dump` would ask about each of
+    its many numbers."""
+
+    def __init__(self, value: Any) -> None:
+        self._data = pickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
+
+
 def dump(value: Any, left_out: Iterable[tuple[Hashable, Any]]) -> bytes:
     """Pickle `value`, writing only the name for each (name, object) in `left_out`."""
     names = {id(item): name for name, item in left_out}

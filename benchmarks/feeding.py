@@ -1,0 +1,77 @@
+"""What each run on a Dask cluster costs the client and the scheduler, which are one core each."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.spec.loading import load_experiment
+from rlverdict.workflow.comparison import Comparison
+
+THREADS = 16
+"""More than there are cores: a run in hand costs the client the same, however slowly it goes."""
+WATCHED_SECONDS = 10
+
+
+@contextmanager
+def cluster(folder: Path) -> Iterator[tuple[str, psutil.Process]]:
+    def start(*arguments: Any) -> psutil.Popen:
+        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *map(str, arguments), *loopback]
+        process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+        started.callback(process.wait)
+        started.callback(process.kill)
+        return process
+
+    file = folder / "scheduler.json"
+    with ExitStack() as started:
+        scheduler = start("scheduler", "--port", 0, "--scheduler-file", file)
+        while not (file.exists() and file.read_text(encoding="utf-8").endswith("}")):
+            time.sleep(0.1)
+        address = json.loads(file.read_bytes())["address"]
+        start("worker", address, "--no-nanny", "--nthreads", THREADS, "--local-directory", folder)
+        yield address, scheduler
+
+
+def client_costs(folder: Path, short_runs: str, n_runs: int) -> str:
+    file = folder / "fed.yml"
+    file.write_text(short_runs, encoding="utf-8")
+    with (
+        cluster(folder) as (address, scheduler),
+        Engine(RunOptions(output_dir=folder / "fed", scheduler=address)) as engine,
+    ):
+
+        def cost(**changes: Any) -> list[float]:
+            """The CPU seconds of the client and of the scheduler."""
+            comparison = Comparison(load_experiment(file, changes), engine)
+            before = [sum(each.cpu_times()[:2]) for each in (psutil.Process(), scheduler)]
+            comparison.finish(comparison.plan.runs)
+            after = [sum(each.cpu_times()[:2]) for each in (psutil.Process(), scheduler)]
+            return [b - a for a, b in zip(before, after, strict=True)]
+
+        cost(seed=1, n_fit=THREADS)  # starts the processes
+        per_run = [seconds / n_runs for seconds in cost(seed=2, n_fit=n_runs // 2)]
+        # Runs that go on until their time limit: all of the threads' worth, and then only two.
+        endless = {"budget": {"steps": 10**9}, "time_limit": WATCHED_SECONDS}
+        many, few = cost(seed=3, n_fit=THREADS // 2, **endless), cost(seed=4, n_fit=1, **endless)
+    per_second = [
+        max((a - b) / (THREADS - 2) - once, 0) / WATCHED_SECONDS
+        for a, b, once in zip(many, few, per_run, strict=True)
+    ]
+    lines = [
+        f"On Dask a run costs the {who} {1000 * once:.1f} ms, and {1000 * rate:.1f} ms for each "
+        "second that it lasts."
+        for who, once, rate in zip(("client", "scheduler"), per_run, per_second, strict=True)
+    ]
+    for seconds in (1, 10, 600):
+        share = max(once / seconds + rate for once, rate in zip(per_run, per_second, strict=True))
+        lines.append(f"With runs of {seconds} s, one of them is full at {1 / share:,.0f} workers.")
+    return "\n".join(lines)
