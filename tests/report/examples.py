@@ -1,9 +1,11 @@
 """Made-up results of known shape."""
 
+import io
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from rich.console import Console
 
 from rlverdict.experiment.facts import (
     AgentFacts,
@@ -16,6 +18,7 @@ from rlverdict.experiment.facts import (
     TuningFacts,
 )
 from rlverdict.experiment.result import Result, Tables, table
+from rlverdict.report import print_summary
 from rlverdict.stats import StatisticsSettings, analyse
 
 HOSTILE = [
@@ -39,6 +42,16 @@ def analysed(result, sequential=None, **settings):
         normalised=result.facts.normalised,
         sequential=sequential,
     )
+
+
+def marks(chart, kind, panel=0):
+    return [mark for mark in chart.panels[panel].marks if isinstance(mark, kind)]
+
+
+def printed(result, analysis=None, width=100):
+    console = Console(file=io.StringIO(), width=width, color_system=None)
+    print_summary(console, result, analysis or analysed(result))
+    return console.file.getvalue()
 
 
 def with_facts(result, **changes):
@@ -152,6 +165,7 @@ def with_everything(agents=("ucbvi", "optql", "planner"), env="grid"):
         scores=scores,
         episodes=tables.episodes[tables.episodes["agent"] != planner],
         evaluations=tables.evaluations[tables.evaluations["agent"] != planner],
+        scalars=table("scalars", [(tuned, env, 0, swept, step, 1 / step) for step in (1, 2, 3)]),
     )
     changes = {planner: {"budget": None}} | {
         name: {"sweep": swept, "sweep_values": values} for name, values in sweep.items()

@@ -12,9 +12,10 @@ PATIENCE_MS = 120_000
 
 
 def settle(page):
-    """Wait until every plot is drawn at its present width."""
+    """Wait until every unfolded plot is drawn at its present width."""
     page.wait_for_function(
         """() => document.body.ariaBusy === "false" && [...document.querySelectorAll(".plot")]
+            .filter(plot => !plot.closest("details:not([open])"))
             .every(plot => plot.dataset.width == plot.clientWidth)"""
     )
 
@@ -45,6 +46,18 @@ def test_every_panel_is_drawn_without_errors_or_requests(opened, hostile):
     assert complaints == []
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [page.url]
     assert page.content().count("* plotly.js v") == 1
+
+
+def test_logged_scalars_are_drawn_when_they_are_unfolded(opened):
+    page, complaints, _ = opened
+    section = page.locator("#section-diagnostics")
+    assert section.locator(".trace").count() == 0
+    section.locator("summary").click()
+    settle(page)
+    assert section.locator("h4").text_content() == HOSTILE[1]
+    drawn = "plot => plot.calcdata.at(-1).map(point => [point.x, point.y])"
+    assert section.locator(".plot").evaluate(drawn) == [[1, 1], [2, 0.5], [3, 0.3333]]
+    assert complaints == []
 
 
 def test_hostile_names_are_shown_as_text(opened):

@@ -1,8 +1,12 @@
 import io
+import re
+import zlib
 from itertools import combinations
 
 import matplotlib as mpl
 import pytest
+from fontTools import subset
+from fontTools.ttLib import TTFont
 from matplotlib.figure import Figure
 
 from rlverdict.report import draw_chart, draw_figures, plan_charts, plan_training_chart
@@ -69,6 +73,11 @@ def test_a_plain_savefig_embeds_truetype_and_leaves_global_settings_alone():
         assert mpl.rcParams == before
     assert b"/FontFile2" in pdf.getvalue()
     assert b"/Type3" not in pdf.getvalue()
+    streams = re.findall(rb"stream\n(x.*?)\nendstream", pdf.getvalue(), re.DOTALL)
+    (font,) = [data for data in map(zlib.decompress, streams) if data.startswith(b"\0\1\0\0")]
+    embedded = TTFont(io.BytesIO(font))
+    assert ("glyf" in embedded, "GPOS" in embedded) == (True, False)
+    assert "GPOS" not in subset.Options().drop_tables
 
 
 def test_ordinary_figures_are_one_column_wide_at_print_resolution():

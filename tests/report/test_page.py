@@ -21,7 +21,7 @@ def test_verdicts_come_first_and_every_part_is_there():
     result = with_everything()
     page = sections(result)
     assert list(page) == [
-        *["verdicts", "scores", "curves", "comparisons", "policies"],
+        *["verdicts", "scores", "curves", "comparisons", "policies", "diagnostics"],
         *["failures", "tuning", "sweeps", "setup", "methods"],
     ]
     assert "A note about ucbvi." in page["verdicts"]

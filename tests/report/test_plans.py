@@ -13,16 +13,13 @@ from rlverdict.experiment.result import Result, table
 from rlverdict.report import plan_charts, plan_training_chart
 from rlverdict.report.charts import Bars, Estimate, Line, Points, RowNote, Rule
 from rlverdict.report.palette import agent_styles
+from rlverdict.report.plans.diagnostics import plan_diagnostics
 from rlverdict.report.plans.thinning import mean_returns, running_sums
-from tests.report.examples import analysed, from_scores, trained, with_everything, with_facts
+from tests.report.examples import analysed, from_scores, marks, trained, with_everything, with_facts
 
 
 def planned(result, **settings):
     return {chart.key: chart for chart in plan_charts(result, analysed(result, **settings))}
-
-
-def marks(chart, kind, panel=0):
-    return [mark for mark in chart.panels[panel].marks if isinstance(mark, kind)]
 
 
 def episodes(returns_by_run, length=10):
@@ -226,3 +223,27 @@ def test_the_best_trial_so_far_falls_when_scores_are_costs():
     (study,) = result.facts.tuning
     (best,) = marks(planned(result, lower_is_better=True)["tuning_history"], Line)
     assert best.y[-1] == min(trial.score for trial in study.trials if trial.state == "complete")
+
+
+def test_logged_scalars_are_the_quartiles_of_each_runs_mean_over_a_stretch():
+    """Two values of a run fall in each stretch, and one run's loss explodes."""
+    rows = [
+        ("a", "task", run, "loss", step, level + step)
+        for run, level in enumerate([0, 10, 20, 30, 1e9])
+        for step in range(1, 101)
+    ]
+    rows += [("a", "task", 0, "entropy", 5, 0.5), ("a", "task", 0, "entropy", 9, np.nan)]
+    result = with_tables(from_scores({"a": [1.0], "b": [1.0]}), scalars=table("scalars", rows))
+    (chart,) = plan_diagnostics(result)
+    assert [panel.title for panel in chart.panels] == ["loss", "entropy"]
+    assert [key.style.label for key in chart.legend] == ["a"]
+    (loss,), (entropy,) = marks(chart, Line), marks(chart, Line, panel=1)
+    assert list(loss.x) == list(range(2, 101, 2))
+    for drawn, level in [(loss.low, 10), (loss.y, 20), (loss.high, 30)]:
+        np.testing.assert_allclose(drawn, level + loss.x - 0.5)
+    assert (list(entropy.x), list(entropy.y)) == ([5], [0.5])
+
+
+def test_figures_of_survivors_say_so():
+    assert "surviving runs" in planned(from_scores({"a": [1.0, 2.0, None]}))["scores"].legend_title
+    assert "surviving" not in planned(from_scores({"a": [1.0, 2.0]}))["scores"].legend_title

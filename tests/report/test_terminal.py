@@ -6,13 +6,7 @@ import numpy as np
 from rich.console import Console
 
 from rlverdict.report import print_summary
-from tests.report.examples import HOSTILE, analysed, from_scores, trained
-
-
-def printed(result, analysis=None, width=100):
-    console = Console(file=io.StringIO(), width=width, color_system=None)
-    print_summary(console, result, analysis or analysed(result))
-    return console.file.getvalue()
+from tests.report.examples import HOSTILE, analysed, from_scores, printed, trained
 
 
 def test_the_summary_has_the_table_the_verdict_and_the_failures():
@@ -62,3 +56,10 @@ def test_printing_loads_no_plotting_library():
 def test_a_withheld_headline_reads_as_a_sentence():
     scores = {"q": [1.0, None], "vi": [1.0, 2.0]}
     assert "\nNo verdict on q against vi.\n" in printed(from_scores(scores))
+
+
+def test_a_console_that_is_not_unicode_gets_plain_signs():
+    result = from_scores({"γ": [-1.0, -3.0], "b": [1.0, None]})
+    file = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    print_summary(Console(file=file, width=100), result, analysed(result))
+    assert b" -2.00 [-14.71, 10.71]" in file.buffer.getvalue()

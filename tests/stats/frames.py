@@ -22,9 +22,10 @@ def frame(**agents):
     return pd.DataFrame(rows, columns=["agent", "env", "run", "status", "score"])
 
 
-def sample(agent, *strata, shared_runs=False):
+def sample(agent, *strata, shared_runs=False, paired=False):
     tasks = tuple(f"task{i}" for i in range(len(strata)))
-    return Sample(agent, "env", tasks, tuple(np.array(s, float) for s in strata), shared_runs)
+    scores = tuple(np.array(s, float) for s in strata)
+    return Sample(agent, "env", tasks, scores, shared_runs, by_run=scores if paired else ())
 
 
 def row(table, **values):

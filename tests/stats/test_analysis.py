@@ -304,3 +304,11 @@ def test_any_table_gives_a_coherent_analysis(scores, test, floor, normalised):
 def test_the_settings_import_without_pandas_or_scipy():
     code = "import sys, rlverdict.stats.settings; print({'pandas', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_bounds_of_a_score_do_not_clip_the_optimality_gap():
+    """Scores near -2 are within the bounds, and fall short of 1 by about 3."""
+    scores = frame(a={"x": TEN / 10 - 2.45, "y": TEN / 10 - 2.45})
+    suite = row(analyse(scores, quick(bounds=[None, 1]), normalised=True).summary, env="suite")
+    assert suite.optimality_gap_low < suite.optimality_gap == approx(3)
+    assert suite.optimality_gap_high > 3

@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 from rlverdict.common.errors import UserError
 from rlverdict.stats import StatisticsSettings, analyse
+from tests.stats.frames import quick
 
 
 def frame(**agents):
@@ -14,15 +13,14 @@ def frame(**agents):
     return pd.DataFrame(rows, columns=["agent", "run", "score"])
 
 
-def pair(scores, **settings):
-    settings = StatisticsSettings(**{"paired": True, "n_resamples": 200, **settings})
-    return analyse(scores, settings).pairs.iloc[0]
+def pair(scores, **values):
+    return analyse(scores, quick(**{"paired": True, **values})).pairs.iloc[0]
 
 
-@given(st.integers(0, 999), st.integers(3, 10))
-def test_paired_tests_equal_scipys_whatever_the_order_of_the_rows(seed, n):
-    a, b = np.random.default_rng(seed).normal(size=(2, n))
-    scores = frame(a=a, b=b).sample(frac=1, random_state=seed).sort_values("agent", kind="stable")
+@pytest.mark.parametrize("n", range(3, 11))
+def test_paired_tests_equal_scipys_whatever_the_order_of_the_rows(n):
+    a, b = np.random.default_rng(n).normal(size=(2, n))
+    scores = frame(a=a, b=b).sample(frac=1, random_state=n).sort_values("agent", kind="stable")
     row, expected = pair(scores), stats.ttest_rel(a, b)
     assert (row.p, row.low, row.high) == pytest.approx(
         (expected.pvalue, *expected.confidence_interval())

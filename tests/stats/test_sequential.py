@@ -11,7 +11,8 @@ from scipy import stats
 from rlverdict.common.errors import UserError
 from rlverdict.stats import analyse
 from rlverdict.stats.permutation import all_splits
-from rlverdict.stats.sequential import Decision, Relabellings, decide_sequentially
+from rlverdict.stats.relabellings import Relabellings
+from rlverdict.stats.sequential import Decision, decide_sequentially
 from tests.stats.frames import frame, noise, quick
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -29,8 +30,8 @@ def test_one_look_rejects_exactly_12_of_the_252_splits():
     values, rejected = noise(0, 10), 0
     for split in all_splits(5, 5):
         paths = Relabellings(quick(looks=1, n_resamples=252))
-        paths.add(1, {("a", "b", "env"): np.append(values[split == 1], values[split == 0])})
-        rejected += len(paths.decide(1))
+        paths.add(1, {"a": values[split == 1], "b": values[split == 0]})
+        rejected += len(paths.decide(1, [("a", "b")]))
     assert rejected == 12
 
 
@@ -40,8 +41,8 @@ def test_two_looks_together_spend_no_more_than_alpha():
     for splits in (np.stack([i, j]) for i in all_splits(3, 3) for j in all_splits(3, 3)):
         paths = Relabellings(quick(alpha=0.4, batch_size=3, looks=2, n_resamples=400))
         for look, (runs, split) in enumerate(zip(values, splits, strict=True), 1):
-            paths.add(look, {("a", "b", "env"): np.append(runs[split == 1], runs[split == 0])})
-            if paths.decide(look):
+            paths.add(look, {"a": runs[split == 1], "b": runs[split == 0]})
+            if paths.decide(look, [("a", "b")]):
                 stopped.append(look)
                 break
     assert (stopped.count(1), len(stopped)) == (80, 160)

@@ -127,3 +127,10 @@ def test_power_at_the_extremes():
     assert runs_needed(1e-4) == approx(2 * (2.801585 / 1e-4) ** 2, rel=1e-5)
     with pytest.raises(UserError, match="must be positive"):
         runs_needed(0)
+
+
+@pytest.mark.parametrize("level", [1e-3, 1e-6, 1e-9])
+def test_two_paired_runs_in_a_large_family_have_a_detectable_gap(level):
+    """On one degree of freedom, T = (Z + δ) / |Z'| exceeds a huge t when |Z'| < δ / t."""
+    shift = Spread(1.0, tasks=0.5).detectable(error=1.0, runs=4, level=level)
+    assert 2 * stats.norm.cdf(shift / stats.cauchy.isf(level / 2)) - 1 == approx(0.8)

@@ -1,5 +1,7 @@
 """Which rows of an analysis describe single environments, and which lead the report."""
 
+from typing import Any
+
 import pandas as pd
 
 from rlverdict.common.wording import percent
@@ -70,6 +72,14 @@ def headline(analysis: Analysis, verdict: Verdict) -> str:
 def cells(analysis: Analysis) -> pd.DataFrame:
     """The summary without the suite's rows."""
     return analysis.summary[analysis.summary["env"].isin(envs(analysis))]
+
+
+def by_env(table: pd.DataFrame) -> dict[str, list[dict[Any, Any]]]:
+    """A table's rows for each environment. Slicing a frame hundreds of times costs far more."""
+    rows: dict[str, list[dict[Any, Any]]] = {}
+    for row in table.to_dict("records"):
+        rows.setdefault(row["env"], []).append(row)
+    return rows
 
 
 def level(analysis: Analysis) -> str:

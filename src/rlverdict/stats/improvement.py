@@ -9,11 +9,11 @@ from rlverdict.stats.aggregates import Estimate
 from rlverdict.stats.intervals import NO_INTERVAL
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.stats.study import Couple
 
 MOST_COUPLES_RESAMPLED = 300
 """All the pairs of 25 agents. The bootstrap of more would dwarf the rest of an analysis."""
 
-Couple = tuple[str, str]
 
 # Resamples held at once. It is the same for every agent, so that their blocks line up.
 _BLOCK = 1_000

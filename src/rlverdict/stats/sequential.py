@@ -1,8 +1,7 @@
-"""Adding runs until every comparison is decided, after AdaStop (Mathieu et al. 2024).
+"""Adding runs until every comparison is decided.
 
 The state is a pure function of the scores: every call replays the looks from the first, so an
-interrupted study resumes exactly. Unlike the `adastop` package, both the statistic and its
-threshold are absolute values, which halves its error rate to the stated one.
+interrupted study resumes exactly.
 """
 
 import math
@@ -14,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import UserError, did_you_mean
-from rlverdict.stats.bootstrap import stream
-from rlverdict.stats.permutation import all_splits, random_splits
+from rlverdict.stats.relabellings import Relabellings
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.scales import References
 from rlverdict.stats.settings import FEWEST_RUNS, StatisticsSettings
@@ -62,49 +60,6 @@ def decide_sequentially(
         return SequentialState()
     require_columns(scores, ["run"])
     return _Replay(Study(scores, settings, references, normalised), fixed).run()
-
-
-class Relabellings:
-    """Paths of random relabellings, each with a running sum for each pair; the first is true."""
-
-    def __init__(self, settings: StatisticsSettings) -> None:
-        self.settings = settings
-        self.choices = math.comb(2 * settings.batch_size, settings.batch_size)
-        self.exhaustive = self.choices <= settings.n_resamples ** (1 / settings.looks)
-        paths = self.choices**settings.looks if self.exhaustive else settings.n_resamples
-        self.live = np.ones(paths, dtype=bool)
-        self.sums: dict[Pair, np.ndarray] = {}
-        self.scale = 0.0
-
-    def add(self, look: int, batches: Mapping[Pair, np.ndarray]) -> None:
-        """Extend each path by one split, shared by all pairs, of the pair's two new batches."""
-        signs = (2 * self._splits(look) - 1) / self.settings.batch_size
-        self.sums = {pair: self.sums.get(pair, 0) + signs @ runs for pair, runs in batches.items()}
-        self.scale = max([self.scale, *(np.abs(runs).max() for runs in batches.values())])
-
-    def decide(self, look: int) -> dict[Pair, float]:
-        """Close the pairs that stand out, returning their true sums, and spend this look's α."""
-        paths, settings = len(self.live), self.settings
-        allowed = math.floor(paths * settings.alpha * look / settings.looks + 1e-9)
-        spare = allowed - (paths - int(self.live.sum()))
-        rounding = 1e-12 * self.scale * look
-        pairs = sorted(self.sums, key=lambda pair: abs(self.sums[pair][0]))
-        # Row i is each path's largest sum while only the i + 1 least different pairs are open.
-        largest = np.maximum.accumulate([np.abs(self.sums[pair]) for pair in pairs])
-        closed = {}
-        for pair, extreme in zip(reversed(pairs), largest[::-1], strict=True):
-            threshold = np.partition(extreme[self.live], -1 - spare)[-1 - spare] + rounding
-            if extreme[0] <= threshold:
-                self.live &= extreme <= threshold
-                break
-            closed[pair] = float(self.sums.pop(pair)[0])
-        return closed
-
-    def _splits(self, look: int) -> np.ndarray:
-        n, paths = self.settings.batch_size, len(self.live)
-        if self.exhaustive:
-            return all_splits(n, n)[np.arange(paths) // self.choices ** (look - 1) % self.choices]
-        return random_splits(n, n, paths - 1, stream(self.settings.seed, "paths", look))
 
 
 class _Replay:
@@ -190,19 +145,15 @@ class _Replay:
     def _by_permutation(self, look: int, pairs: Sequence[Pair], paths: Relabellings) -> None:
         n = self.settings.batch_size
         batch = slice((look - 1) * n, look * n)
+        env = self.study.envs[0]
+        agents = {agent for pair in pairs for agent in pair[:2]}
+        paths.add(look, {agent: self.study.cells[agent, env].scores[batch] for agent in agents})
+        if look * n < FEWEST_RUNS:
+            return
         # By name, because which agent takes the first positions changes the shared splits.
-        by_name = {(min(a, b), max(a, b), env): (a, b, env) for a, b, env in pairs}
-        cells = self.study.cells
-        paths.add(
-            look,
-            {
-                (a, b, env): np.append(cells[a, env].scores[batch], cells[b, env].scores[batch])
-                for a, b, env in sorted(by_name)
-            },
-        )
-        if look * n >= FEWEST_RUNS:
-            for named, total in paths.decide(look).items():
-                self._close(by_name[named], total if named == by_name[named] else -total, look)
+        by_name = {(min(a, b), max(a, b)): (a, b, env) for a, b, _ in pairs}
+        for named, total in paths.decide(look, sorted(by_name)).items():
+            self._close(by_name[named], total if named == by_name[named][:2] else -total, look)
 
     def _close(self, pair: Pair, gap: float, look: int, p_adjusted: float | None = None) -> None:
         verdict = "better" if gap * self.study.scales.sign(pair[2]) > 0 else "worse"

@@ -15,6 +15,9 @@ from rlverdict.stats.scales import References, Scales
 from rlverdict.stats.settings import SUITE, StatisticsSettings
 from rlverdict.stats.tables import clean_scores, require_columns, run_order
 
+Couple = tuple[str, str]
+"""agent_a, agent_b."""
+
 Pair = tuple[str, str, str]
 """agent_a, agent_b, env."""
 
@@ -76,7 +79,7 @@ class Study:
         return self.settings.baseline is None and len(self.agents) > MOST_AGENTS_IN_ALL_PAIRS
 
     @cached_property
-    def couples(self) -> list[tuple[str, str]]:
+    def couples(self) -> list[Couple]:
         """Who is compared: all pairs, or each agent with the baseline."""
         if (baseline := self.settings.baseline) is not None:
             return [(agent, baseline) for agent in self.agents if agent != baseline]

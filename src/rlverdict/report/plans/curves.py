@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from rlverdict.experiment.facts import Facts
@@ -17,6 +18,9 @@ from rlverdict.stats import Analysis, sample_efficiency
 from rlverdict.stats.settings import SUITE
 
 _OPTIMAL = replace(GUIDE, label="optimal", colour="#555555")
+
+Curves = Mapping[tuple[str, str], np.ndarray]
+"""For each agent and environment, records with the columns of `sample_efficiency`."""
 
 
 @dataclass(frozen=True)
@@ -124,9 +128,7 @@ def _optimal_returns(facts: Facts) -> dict[tuple[str, str], float]:
     return {(c.agent, c.env): c.optimal_return for c in facts.cells if c.optimal_return is not None}
 
 
-def _aggregate(
-    table: pd.DataFrame, facts: Facts, analysis: Analysis, with_suite: bool
-) -> Mapping[Any, pd.DataFrame]:
+def _aggregate(table: pd.DataFrame, facts: Facts, analysis: Analysis, with_suite: bool) -> Curves:
     """The curve of each (agent, env) that has one, where at least half of its runs do."""
     if table.empty:
         return {}
@@ -140,16 +142,16 @@ def _aggregate(
         table, analysis.settings, x="x", y="y", references=references, points=POINTS
     )
     budgeted = {agent.name for agent in facts.agents if agent.budget}
-    return {
-        (agent, env): curve[2 * curve["n"] >= curve["n"].max()]
-        for (agent, env), curve in curves.groupby(["agent", "env"])
-        if len(curve) > 1 or agent in budgeted
-    }
+    records, found = np.asarray(curves.drop(columns=["agent", "env"]).to_records(index=False)), {}
+    for (agent, env), rows in curves.groupby(["agent", "env"]).indices.items():
+        if len(curve := records[rows]) > 1 or agent in budgeted:
+            found[agent, env] = curve[2 * curve["n"] >= curve["n"].max()]
+    return found
 
 
 def _suite_chart(
     kind: _Kind,
-    curves: Mapping[Any, pd.DataFrame],
+    curves: Curves,
     result: Result,
     analysis: Analysis,
     by_episodes: bool,
@@ -166,7 +168,7 @@ def _suite_chart(
 
 def _chart(
     kind: _Kind,
-    curves: Mapping[Any, pd.DataFrame],
+    curves: Curves,
     envs: list[str],
     result: Result,
     analysis: Analysis,
@@ -208,13 +210,13 @@ def _chart(
     )
     if set(rules) - {_OPTIMAL}:
         caption += " A level dashed line is the score of an agent that has no curve."
-    banded = any(curve[kind.columns[1]].notna().any() for curve in curves.values())
+    banded = any(np.isfinite(curve[kind.columns[1]]).any() for curve in curves.values())
     centre = "IQM" if kind.columns[0] == "iqm" else "mean"
     bands = f"Lines: {centre}. Bands: pointwise {scope.intervals(analysis)}."
     legend += [Key(style, "rule") for style in rules]
     return Chart(kind.key, "curves", kind.title, caption, panels, legend, bands if banded else "")
 
 
-def _line(style: Style, curve: pd.DataFrame, kind: _Kind) -> Line:
-    x, y, low, high = (curve[column].to_numpy() for column in ("x", *kind.columns))
+def _line(style: Style, curve: np.ndarray, kind: _Kind) -> Line:
+    x, y, low, high = (curve[column].copy() for column in ("x", *kind.columns))
     return Line(style, x, y, low, high)

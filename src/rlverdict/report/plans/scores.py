@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
@@ -23,23 +22,25 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
     styles, cells = agent_styles(result), scope.cells(analysis)
     rows = {agent: row for row, agent in enumerate(scope.agents(analysis))}
     names = Axis(categories=[styles[agent].label for agent in rows])
-    runs = dict(iter(analysis.scores.groupby(["agent", "env"])))
-    summaries = dict(iter(cells.groupby("env")))
+    scored = analysis.scores.dropna(subset="score")
+    records = np.asarray(scored[["run", "status", "score"]].to_records(index=False))
+    runs = {cell: records[at] for cell, at in scored.groupby(["agent", "env"]).indices.items()}
     titles = labels(scope.envs(analysis), 60)
     name = scope.score_name(analysis)
     label = "Normalised score" if result.facts.normalised else name
     label += " (lower is better)" * analysis.settings.lower_is_better
-    panels = []
+    panels, summaries = [], scope.by_env(cells)
     for env, title in titles.items():
         marks: list[Mark] = []
-        summary = summaries[env]
-        for cell in summary.to_dict("records"):
+        for cell in summaries[env]:
             agent = cell["agent"]
-            marks += _runs(runs[agent, env], styles[agent], rows[agent], cell["n"] == 1)
+            if cell["n"]:
+                marks += _runs(runs[agent, env], styles[agent], rows[agent], cell["n"] == 1)
             if cell["n"] > 1:
                 marks += summary_mark(cell, "mean", styles[agent], "x", rows[agent] + 0.2)
             marks += _note(cell, rows[agent], brief=len(titles) > 1)
-        panels.append(Panel(marks, Axis(label, hidden=not summary["n"].any()), names, title))
+        is_empty = not any(cell["n"] for cell in summaries[env])
+        panels.append(Panel(marks, Axis(label, hidden=is_empty), names, title))
 
     legend = f"Dots: runs. Bars: mean, {scope.intervals(analysis)}."
     caption = (
@@ -49,13 +50,13 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
     if cells["n"].max() < 2:
         legend, caption = "Dots: single runs.", "Each dot is a single run, which has no interval."
     title = f"{name} of every run"
-    if max(own["score"].count() for own in runs.values()) > _MOST_DOTS:
+    if cells["n"].max() > _MOST_DOTS:
         title = f"{name} of the runs"
         legend += f" At most {_MOST_DOTS} runs each, at even ranks from lowest to highest."
     if cells["failed"].any():
         legend += " ×: failed runs." * (len(titles) > 1)
         caption += " Failed runs are counted in red and have no dot"
-        floored = analysis.scores["score"][analysis.scores["status"] != "ok"].notna().any()
+        floored = (scored["status"] != "ok").any()
         caption += ", except that a red cross is a diverged run at the floor." if floored else "."
     return Chart("scores", "scores", title, caption, panels, legend_title=legend)
 
@@ -69,25 +70,23 @@ def summary_mark(
         yield Estimate(style, axis, at, row[name], row[f"{name}_low"], row[f"{name}_high"], hover)
 
 
-def _runs(runs: pd.DataFrame, style: Style, row: int, alone: bool) -> Iterator[Points]:
-    runs = runs.dropna(subset="score")
+def _runs(runs: np.ndarray, style: Style, row: int, alone: bool) -> Iterator[Points]:
+    """`runs` are the records of one agent and environment that have a score."""
     if len(runs) > _MOST_DOTS:
         ranks = np.linspace(0, len(runs) - 1, _MOST_DOTS).round().astype(int)
-        runs = runs.iloc[np.sort(np.argsort(runs["score"].to_numpy())[ranks])]
-    scores, names, ok = runs["score"].to_numpy(), runs["run"].to_numpy(), runs["status"] == "ok"
+        runs = runs[np.sort(np.argsort(runs["score"])[ranks])]
     # Spread evenly but without a pattern, so that tied runs can be counted.
     heights = row - 0.34 * ((np.arange(len(runs)) * _GOLDEN_RATIO + 0.5) % 1) * (not alone)
-    floor = Style(style.label, ALARM, marker="x")
-    for look, chosen in ((style, ok.to_numpy()), (floor, ~ok.to_numpy())):
+    floor, ok = Style(style.label, ALARM, marker="x"), runs["status"] == "ok"
+    for look, chosen in ((style, ok), (floor, ~ok)):
         if chosen.any():
             remark = " (diverged; the floor)" * (look is floor)
+            scores = runs["score"][chosen]
             hover = [
                 f"{style.label}\nrun {run}: {number(score)}{remark}"
-                for run, score in zip(names[chosen], scores[chosen], strict=True)
+                for run, score in zip(runs["run"][chosen], scores, strict=True)
             ]
-            yield Points(
-                look, scores[chosen], heights[chosen], hover, faint=look is style and not alone
-            )
+            yield Points(look, scores, heights[chosen], hover, faint=look is style and not alone)
 
 
 def _note(cell: dict[Any, Any], row: int, brief: bool) -> Iterator[RowNote]:

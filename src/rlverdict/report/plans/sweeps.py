@@ -27,9 +27,8 @@ def plan_sweeps(
     """Every combination is drawn, but only the `featured` ones in colour and with intervals."""
     envs = scope.leading_envs(analysis)
     score = Axis("Normalised score" if analysis.suite_envs else scope.score_name(analysis))
-    rows: dict[str, dict[str, dict[Any, Any]]] = {}
-    for row in analysis.summary.to_dict("records"):
-        rows.setdefault(row["env"], {})[row["agent"]] = row
+    summaries = scope.by_env(analysis.summary)
+    rows = {env: {row["agent"]: row for row in summaries[env]} for env in envs}
     for sweep, agents in scope.sweeps(result, analysis).items():
         parameters = list(agents[0].sweep_values)
         panels = [

@@ -10,9 +10,10 @@ def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
     pairs = analysis.pairs[analysis.pairs["env"].isin(envs)]
     names, tasks = agent_labels(analysis), labels(envs, LONGEST_NAME)
     rows = []
-    for env, group in pairs.groupby("env", sort=False):
-        decimals = decimals_for(group["difference"], group["high"] - group["low"])
-        for row in group.to_dict("records"):
+    for env, group in scope.by_env(pairs).items():
+        widths = (row["high"] - row["low"] for row in group)
+        decimals = decimals_for((row["difference"] for row in group), widths)
+        for row in group:
             remarks = [remark for remark in ("equivalent", "provisional") if row[remark]]
             rows.append(
                 [

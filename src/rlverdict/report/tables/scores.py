@@ -30,7 +30,8 @@ def summary_table(
     if scope.is_crowded(analysis):
         places = {agent: place for place, agent in enumerate(scope.ranking(analysis))}
         summary = summary.sort_values("agent", key=lambda agents: agents.map(places))
-    names, decimals = agent_labels(analysis, longest_name), _decimals(summary)
+    records = summary.to_dict("records")
+    names, decimals = agent_labels(analysis, longest_name), _decimals(records)
     is_suite = bool(analysis.suite_envs) and env == SUITE
     values = {} if brief else {"median": "Median"}
     if is_suite and not brief:
@@ -44,7 +45,7 @@ def summary_table(
             number(row["iqm"], decimals) if brief else estimate(row, "iqm", decimals),
             *(number(row[column], decimals) for column in values),
         ]
-        for row in summary.to_dict("records")
+        for row in records
     ]
     title = f"{scope.score_name(analysis)} on {shorten(env, LONGEST_NAME)}"
     caption = f"Brackets hold {scope.level(analysis)} intervals over n runs"
@@ -64,9 +65,9 @@ def task_tables(
     cells, agents = scope.cells(analysis), scope.agents(analysis)
     names, tasks = labels(agents, longest_name), labels(scope.envs(analysis), longest_name)
     texts = {}
-    for env, summary in cells.groupby("env"):
-        decimals = _decimals(summary)
-        for row in summary.to_dict("records"):
+    for env, rows in scope.by_env(cells).items():
+        decimals = _decimals(rows)
+        for row in rows:
             texts[row["agent"], env] = estimate(row, "mean", decimals) + _few(row) + _lost(row)
     parts = -(-len(agents) // agents_per_table)
     size = -(-len(agents) // parts)
@@ -116,8 +117,9 @@ def run_ranges(analysis: Analysis) -> Table:
     )
 
 
-def _decimals(summary: pd.DataFrame) -> int | None:
-    return decimals_for(summary["mean"], summary["mean_high"] - summary["mean_low"])
+def _decimals(rows: list[dict[Any, Any]]) -> int | None:
+    widths = (row["mean_high"] - row["mean_low"] for row in rows)
+    return decimals_for((row["mean"] for row in rows), widths)
 
 
 def _few(row: dict[Any, Any]) -> str:
