@@ -3,15 +3,14 @@
 from typing import Any
 
 import rlverdict.envs
-from rlverdict.agents.registry import BUILT_IN_AGENTS
+from rlverdict.agents.registry import BUILT_IN_AGENTS, RLBERRY_PACKAGES
 from rlverdict.common.errors import UserError
 
-_PACKAGES = ("rlberry.", "rlberry_scool.", "rlberry_research.")
 _RENAMED = {"QLAgent": "QLearningAgent"}
 
 
 def is_rlberrys(name: Any) -> bool:
-    return isinstance(name, str) and name.startswith(_PACKAGES)
+    return isinstance(name, str) and name.startswith(RLBERRY_PACKAGES)
 
 
 def our_name(name: Any) -> Any:
