@@ -154,7 +154,7 @@ def test_an_unchanged_rerun_is_quiet_and_needs_no_slow_library(project):
     script = """if True:
         import sys
         started = []
-        sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args[0]))
+        sys.addaudithook(lambda name, args: name == "subprocess.Popen" and started.append(args[0]))
         from kedro.framework.cli import main
         try:
             main()

@@ -70,7 +70,7 @@ def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
     assert failed == ["failed at step 130: KeyError: 'lost'"] * 2
 
     study.fault(None)
-    moved = project.output_dir.rename(project.folder / "moved #1 100%41?")
+    moved = project.output_dir.rename(project.folder / "moved#1 100%41?")
     project.run(tracking=True, output_dir=moved)
     moved.rename(project.output_dir)
     parents, children = runs_in(project.output_dir)

@@ -26,7 +26,8 @@ class ConsoleCollector(_FineGrained):
 
     def __init__(self, *place: Any, save_to_file: bool = True, **options: Any) -> None:
         super().__init__(*place, **options)
-        self.log = (self.directory / "console.log").open("a") if save_to_file else None
+        path = self.directory / "console.log"
+        self.log = path.open("a", encoding="utf-8") if save_to_file else None
         self.actions: Counter[int] = Counter()
 
     def begin_episode(self) -> None:
