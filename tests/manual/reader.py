@@ -107,6 +107,9 @@ class Reader:
         self._run(["--pipeline=check", "--params", f"experiment={block.file or 'block.yml'}"])
 
     def _command(self, words):
+        for own in re.findall(r"experiment=((?:path/to/)?mine\.yml)", " ".join(words)):
+            if not Path(own).exists():  # it stands for the reader's own experiment
+                _write(own, yaml.safe_dump(_REST))
         match words:
             case ["source", ".venv/bin/activate"]:
                 return ""
@@ -136,8 +139,6 @@ class Reader:
 
     def _run(self, arguments):
         line = " ".join(arguments)
-        for placeholder in re.findall(r"path/to/\w+\.yml", line):
-            shutil.copy(ROOT / "conf/base/experiments/cartpole.yml", _write(placeholder, ""))
         experiment = "".join(re.findall(r"experiment=[^, ]+", line))
         if re.search(r"(-p|--pipelines?)[= ]evaluate", line) and experiment not in self._has_run:
             self._run(["--params", experiment])
