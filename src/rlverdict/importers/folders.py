@@ -95,9 +95,10 @@ def runs_in_folder(
             "Tables beside the logs were skipped: {}. Select them with files=PATTERN.", *skipped
         )
     above = {parent for folder in used for parent in (folder, *folder.parents)}
+    with_tables = {parent for path in outside for parent in path.parents}
     for folder in folders:
         is_fellow = folder not in above and folder.parent in above and folder.parent not in used
-        if is_fellow and source.files is None and not any(folder in t.parents for t in outside):
+        if is_fellow and source.files is None and folder not in with_tables:
             notes.add("Folders with no results were skipped: {}.", _below(folder, root))
 
 

@@ -29,7 +29,8 @@ def find_own_result(root: Path, found: list[Path]) -> Path | None:
         if path.name == "scores.csv"
         and any(path.with_name(name) in present for name in ("result.json", "episodes.parquet"))
     ]
-    folders = [folder for folder in folders if set(folders).isdisjoint(folder.parents)]
+    candidates = set(folders)
+    folders = [folder for folder in folders if candidates.isdisjoint(folder.parents)]
     if len(folders) > 1:
         names = quoted(folder.relative_to(root).as_posix() for folder in folders)
         raise UserError(f"{root} holds several results: {names}. Give one of them as the source.")

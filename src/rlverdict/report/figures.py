@@ -23,6 +23,8 @@ _PAPER: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 7.5,
     "axes.titlepad": 3,
+    # With no fixed height, every draw measures all the ticks again to place each title.
+    "axes.titley": 1.0,
     "axes.labelsize": 8,
     "axes.linewidth": 0.6,
     "figure.labelsize": 8,

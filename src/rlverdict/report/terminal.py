@@ -90,7 +90,10 @@ def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
 
 def _best_combinations(result: Result, analysis: Analysis) -> Iterator[str]:
     for sweep, env, _, chosen, score, n, _ in held_out(result, analysis).rows:
-        yield f"The best of {sweep} on {env} is {chosen}. Held-out score: {score}, n = {n}."
+        yield (
+            f"On half of the runs, the best of {sweep} on {env} is {chosen}. Held-out score: "
+            f"{score}, n = {n}."
+        )
 
 
 def _failures(result: Result, analysis: Analysis) -> Iterator[str]:

@@ -14,7 +14,7 @@ from rlverdict.stats.sample import Sample, same
 from rlverdict.stats.scales import Scales
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import FEWEST_RUNS, MIRRORED, SETTLED_RUNS
-from rlverdict.stats.significance import difference, holm, p_value, smallest_p
+from rlverdict.stats.significance import Difference, difference, holm, p_value, smallest_p
 from rlverdict.stats.study import Pair
 
 Samples = Mapping[tuple[str, str], Sample]
@@ -67,10 +67,12 @@ def compare(
 ) -> list[Comparison]:
     """Test the family with Holm's correction, at level α / looks."""
     settings = scales.settings
-    rows = [_describe(samples[a, env], samples[b, env], scales) for a, b, env in family]
+    couples = [(samples[a, env], samples[b, env]) for a, b, env in family]
+    gaps = [difference(a, b) for a, b in couples]
+    rows = [_describe(a, b, gap, scales) for (a, b), gap in zip(couples, gaps, strict=True)]
     _add_improvement(rows, samples, scales)
-    for row, adjusted in zip(rows, holm([row.p for row in rows]), strict=True):
-        a, b = samples[row.agent_a, row.env], samples[row.agent_b, row.env]
+    corrected = holm([row.p for row in rows])
+    for row, (a, b), gap, adjusted in zip(rows, couples, gaps, corrected, strict=True):
         row.comparisons = len(rows)
         row.p_adjusted = min(float(adjusted) * looks, 1.0)
         if row.survivors_only:
@@ -85,7 +87,7 @@ def compare(
             lowest = row.p if row.constant and row.difference else smallest_p(a, b, settings)
             row.cannot_reject = lowest * len(rows) * looks > settings.alpha
         if row.n > 1 and not row.constant:
-            _add_power(row, a, b, scales, looks)
+            _add_power(row, Spread.of(a, b), gap.error, scales, looks)
     return rows
 
 
@@ -107,8 +109,8 @@ def adopt(rows: Sequence[Comparison], state: SequentialState) -> None:
         row.cannot_reject = False
 
 
-def _describe(a: Sample, b: Sample, scales: Scales) -> Comparison:
-    settings, gap = scales.settings, difference(a, b)
+def _describe(a: Sample, b: Sample, gap: Difference, scales: Scales) -> Comparison:
+    settings = scales.settings
     low, high = gap.interval(settings.alpha)
     row = Comparison(a.agent, b.agent, a.env, gap.value, low, high, n_a=a.n, n_b=b.n)
     row.constant = gap.error == 0
@@ -134,10 +136,10 @@ def _add_improvement(rows: Sequence[Comparison], samples: Samples, scales: Scale
             row.prob_improvement_low, row.prob_improvement_high = low, high
 
 
-def _add_power(row: Comparison, a: Sample, b: Sample, scales: Scales, looks: int) -> None:
+def _add_power(row: Comparison, spread: Spread, error: float, scales: Scales, looks: int) -> None:
     """From the spread of the runs and a stated gap; the observed gap plays no part."""
-    spread, level = Spread.of(a, b), scales.settings.alpha / row.comparisons
-    row.detectable_gap = spread.detectable(difference(a, b).error, a.n + b.n, level / looks)
+    level = scales.settings.alpha / row.comparisons
+    row.detectable_gap = spread.detectable(error, row.n_a + row.n_b, level / looks)
     row.stated_gap = scales.gap(scales.settings.min_gap, row.env) or float(
         f"{row.detectable_gap / 2:.2g}"
     )
