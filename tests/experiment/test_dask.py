@@ -90,6 +90,8 @@ def test_a_package_goes_with_its_data_and_the_modules_that_it_imports(study, clu
     (study.folder / "lab").mkdir()
     (study.folder / "lab" / "__init__.py").write_text("import lab_units")
     (study.folder / "lab_units.py").write_text("")
+    # Large enough to be sent once, so that the second worker has to ask for it.
+    (study.folder / "lab" / "table.bin").write_bytes(np.random.default_rng(0).bytes(100_000))
     (study.folder / "lab" / "rate.txt").write_text("0.125")
     (study.folder / "lab" / "agent.py").write_text(
         "from pathlib import Path\n"
@@ -100,8 +102,14 @@ def test_a_package_goes_with_its_data_and_the_modules_that_it_imports(study, clu
         "        return {}\n"
     )
     study.settings["agents"] = {"reader": {"agent_class": "lab.agent.Reader"}}
-    assert study.run(on={"scheduler": str(cluster.file)}).failure is None
-    assert capsys.readouterr().out == "rate 0.125\n"
+    second = cluster.add_worker("--no-nanny")
+    try:
+        cluster.wait_for_workers()
+        assert study.run(on={"scheduler": str(cluster.file)}, n_fit=2).counts == {"trained": 2}
+    finally:
+        cluster.kill(second)
+    assert len({entry["pid"] for entry in study.journal("start")}) == 2
+    assert capsys.readouterr().out == "rate 0.125\n" * 2
 
 
 def test_tuning_trials_are_the_same(study, there):
@@ -152,6 +160,12 @@ def test_a_failure_comes_home_and_the_rerun_resumes(
     assert len(study.files("failure.json")) == 1
     assert study.run().starts == [100]
     assert study.files("failure.json") == []
+
+
+def test_a_run_that_never_pauses_is_ended_at_its_time_limit(study, cluster, there):
+    study.use("Planner", time_limit=0.1)
+    cluster.fault_file.write_text("planner hangs")
+    assert "raise time_limit" in study.run(on=there).failure.message
 
 
 def test_a_run_goes_on_from_its_checkpoint_on_a_worker_that_joins_late(study, cluster, there):
@@ -252,6 +266,8 @@ def test_a_scheduler_that_is_not_there_is_named(study):
         study.run(on={"scheduler": str(study.folder / "scheduler.json")})
     with pytest.raises(UserError, match="Give tcp://HOST:PORT"):
         study.run(on={"scheduler": "tcp://127.0.0.1:port"})
+    with pytest.raises(UserError, match="with certificates in Dask's configuration"):
+        study.run(on={"scheduler": address.replace("tcp", "tls")})
 
 
 def test_the_local_cluster_listens_on_loopback_alone_and_ends(study):

@@ -152,12 +152,13 @@ def test_editing_what_an_id_stands_for_retrains(study, monkeypatch):
 
 
 def test_a_guests_key_covers_its_adapter(study):
+    PPO, adapter = pytest.importorskip("stable_baselines3").PPO, "rlverdict.agents.sb3.adapter"
+    (study.folder / "guest.py").write_text("from sb3_contrib import TQC\nclass Mine(TQC): ...")
     [cell] = cells_of(load_experiment(study.write()))
-    guest = type("PPO", (), {"__module__": "stable_baselines3.ppo.ppo"})
-    for agent_class in ("stable_baselines3.PPO", "sb3_contrib.TQC", guest, type("X", (guest,), {})):
+    for agent_class in ("stable_baselines3.PPO", "guest.Mine", PPO, type("X", (PPO,), {})):
         recipe = cell.recipe.model_copy(update={"agent_class": agent_class})
-        assert runs._SB3_ADAPTER in replace(cell, recipe=recipe).identity.dotted_names
-    assert runs._SB3_ADAPTER not in cell.identity.dotted_names
+        assert adapter in replace(cell, recipe=recipe).identity.modules
+    assert adapter not in cell.identity.modules
 
 
 def test_evaluation_alone_refuses_to_train(study):

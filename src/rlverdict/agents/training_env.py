@@ -41,7 +41,7 @@ class TrainingEnv(gym.Wrapper):
         self.observation: Any = None  # None between episodes
         self.h = 0
         self.episode_return = 0.0
-        self._records: list[StepRecord] = []
+        self.episode_records: list[StepRecord] = []
         env.action_space.seed(seed + 1)
 
     def __getattr__(self, name: str) -> Any:
@@ -78,7 +78,7 @@ class TrainingEnv(gym.Wrapper):
         self.observation = observation = checked_copy(observation, "observation")
         if self.history.step_records is not None:
             taken = action.copy() if isinstance(action, np.ndarray) else action
-            self._records.append(StepRecord(self.h, taken, reward, bool(terminated)))
+            self.episode_records.append(StepRecord(self.h, taken, reward, bool(terminated)))
         self.h += 1
         self.episode_return += reward
         truncated = truncated or self.h == self.horizon
@@ -99,11 +99,12 @@ class TrainingEnv(gym.Wrapper):
     def _finish_episode(self) -> None:
         self.history.add_episode(self.episode_return, self.h)
         if self.history.step_records is not None:
-            self.history.step_records.append(self._records)
+            self.history.step_records.append(self.episode_records)
         self._forget_episode()
 
     def _forget_episode(self) -> None:
-        self.observation, self.h, self.episode_return, self._records = None, 0, 0.0, []
+        self.observation, self.h, self.episode_return = None, 0, 0.0
+        self.episode_records = []
 
 
 def returned(answer: Any) -> Any:

@@ -21,8 +21,6 @@ FINAL = "final"
 """The purpose of the runs that reach a result; tuning draws from streams of other names."""
 
 _FEWEST_CURVE_POINTS = 8
-_SB3_PACKAGES = ("stable_baselines3.", "sb3_contrib.")
-_SB3_ADAPTER = "rlverdict.agents.sb3.adapter.SB3Agent"
 
 
 def derive_seed(*parts: str | int) -> int:
@@ -72,13 +70,6 @@ class Identity:
         return cls(digest(reduced, modules), frozenset(fingerprint.dotted_names), modules)
 
 
-def _adapters(agent_class: Any) -> list[str]:
-    """The code of ours through which another library's agent trains."""
-    ancestors = getattr(agent_class, "__mro__", ())
-    names = [f"{cls.__module__}." for cls in ancestors] or [str(agent_class)]
-    return [_SB3_ADAPTER] if any(name.startswith(_SB3_PACKAGES) for name in names) else []
-
-
 def registration(env: EnvSpec) -> Any:
     """What an id stands for, which its owner can change without touching the class."""
     entry_point = env.entry_point()
@@ -116,8 +107,7 @@ class Cell:
 
     @cached_property
     def identity(self) -> Identity:
-        adapters = _adapters(self.recipe.agent_class)
-        return Identity.of(self.recipe, registration(self.recipe.env), *adapters)
+        return Identity.of(self.recipe, registration(self.recipe.env))
 
     @cached_property
     def evaluation_identity(self) -> Identity:

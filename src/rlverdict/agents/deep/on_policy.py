@@ -235,9 +235,7 @@ class OnPolicyAgent(DeepAgent):
         return self._fused is not None and is_as_shipped(self, _LEARNING)
 
     def _plays_on_twins(self) -> bool:
-        settings = self.settings
-        sees_raw_steps = not settings.normalize and settings.frame_stack == 1 and self.bonus is None
-        if not (self._fused and settings.compiled_env and sees_raw_steps):
+        if not (self._fused and self.settings.allows_twin and self.bonus is None):
             return False
         from rlverdict.agents.deep.twins.standing_in import can_stand_in
 

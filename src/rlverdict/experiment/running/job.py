@@ -175,7 +175,7 @@ def _optimal_return(run: Run, agent: Agent) -> float | None:
 def failure_of(error: BaseException, seed: int, steps: int, stage: str = "") -> Failure:
     speaks_for_itself = isinstance(error, Diverged | OutOfTime | UserError)
     return Failure(
-        status="diverged" if isinstance(error, Diverged) else "failed",
+        status="diverged" if isinstance(error, Diverged | FloatingPointError) else "failed",
         message=stage + (str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"),
         seed=seed,
         step=steps,

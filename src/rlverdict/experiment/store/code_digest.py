@@ -19,6 +19,9 @@ from rlverdict.common.files import checksum
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 # A library's own imports are its version's business; the manifest records that.
 _NEVER_FOLLOWED = {"gymnasium", "torch", "numpy", "stable_baselines3", "sb3_contrib", "ale_py"}
+# Whatever comes from these libraries trains through code of ours.
+_ADAPTED = ("stable_baselines3", "sb3_contrib")
+_ADAPTER = "rlverdict.agents.sb3.adapter"
 
 
 class _Import(NamedTuple):
@@ -46,6 +49,8 @@ def module_digests(dotted_names: Iterable[str]) -> dict[str, str]:
         if root in sys.stdlib_module_names:
             continue
         pending = list(_defining_modules(_Import(parent, attribute, attribute)))
+        if root in _ADAPTED:
+            pending += _adapter()
         while pending:
             module = pending.pop()
             if module.name in digests:
@@ -54,7 +59,13 @@ def module_digests(dotted_names: Iterable[str]) -> dict[str, str]:
             for statement in module.imports:
                 if _is_project_code(statement.module, root):
                     pending += _defining_modules(statement)
+                if statement.module.partition(".")[0] in _ADAPTED and source_file(module.name):
+                    pending += _adapter()
     return digests
+
+
+def _adapter() -> Iterator[_Module]:
+    return _defining_modules(_Import(_ADAPTER, None, _ADAPTER))
 
 
 def _is_project_code(module_name: str, root: str) -> bool:

@@ -95,7 +95,7 @@ class StandIn:
         for copy, h, action, reward, terminated, is_last in steps:
             env = self._envs[int(copy)]
             taken = np.array([action], np.float32) if is_continuous else int(action)
-            env._records.append(StepRecord(int(h), taken, reward, bool(terminated)))
+            env.episode_records.append(StepRecord(int(h), taken, reward, bool(terminated)))
             if is_last:
-                finished.append(env._records)
-                env._records = []
+                finished.append(env.episode_records)
+                env.episode_records = []

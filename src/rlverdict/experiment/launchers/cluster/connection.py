@@ -1,15 +1,18 @@
 """The client's side of a cluster: reaching it, and knowing its workers."""
 
+import asyncio
 import json
 import logging
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.comm import connect
 from distributed.versions import VersionMismatchWarning
 
 from rlverdict.common.errors import UserError
@@ -132,9 +135,20 @@ def _address(scheduler: str) -> str:
 
 
 def _join(address: str) -> Client:
+    async def knock() -> None:
+        """A client that fails to start is slow and loud to discard."""
+        options = Security().get_connection_args("client")
+        comm = await connect(address, timeout=_SECONDS_TO_CONNECT, **options)
+        comm.abort()
+
     try:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has an event loop
+            thread.submit(asyncio.run, knock()).result()
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except FileNotFoundError as error:
+        problem = f"a TLS file in Dask's configuration is missing ({error})"
+        raise UserError(f"scheduler: {problem}. Mend distributed.comm.tls there.") from None
     except OSError:
         cure = "Check the address, and that `dask scheduler` is running there."
         if address.startswith("tls://"):

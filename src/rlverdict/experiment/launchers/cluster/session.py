@@ -30,7 +30,6 @@ class Session:
         self.software = software.installed()
         self.last_used = time.monotonic()
         self._pool, self._lock, self._cleanup = WorkerPool(), threading.Lock(), ExitStack()
-        threading.Thread(target=self._leave_when_forgotten, daemon=True).start()
 
     @cached_property
     def mailbox(self) -> Mailbox:
@@ -63,12 +62,6 @@ class Session:
         self._cleanup.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _leave_when_forgotten(self) -> None:
-        while _sessions.get(self.name, self) is self and self.folder.exists():
-            time.sleep(1)
-            if time.monotonic() - self.last_used > _SECONDS_TO_LINGER:
-                leave(self.name)
-
 
 _sessions: dict[str, Session] = {}
 _lock = threading.Lock()
@@ -78,7 +71,8 @@ _lock = threading.Lock()
 def joined(name: str, task: str) -> Iterator[Session]:
     with _lock:
         if name not in _sessions:
-            _sessions[name] = Session(name)
+            _sessions[name] = new = Session(name)
+            threading.Thread(target=_leave_when_forgotten, args=(new,), daemon=True).start()
         session = _sessions[name]
         session.tasks.add(task)
     try:
@@ -106,6 +100,13 @@ def leave(name: str) -> None:
             return
         del _sessions[name]
     session.close()
+
+
+def _leave_when_forgotten(session: Session) -> None:
+    while _sessions.get(session.name) is session:
+        time.sleep(1)
+        if time.monotonic() - session.last_used > _SECONDS_TO_LINGER:
+            leave(session.name)
 
 
 def allow_children() -> None:

@@ -3,10 +3,8 @@
 import hashlib
 import sys
 from contextlib import suppress
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
-
-import rlverdict
 
 Software = dict[str, str]
 
@@ -23,7 +21,7 @@ def installed() -> Software:
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name).partition("+")[0]  # torch's CPU and GPU builds
-    source, package = hashlib.sha256(), Path(rlverdict.__file__).parent
+    source, package = hashlib.sha256(), Path(str(resources.files("rlverdict")))
     for path in sorted(package.rglob("*.py"), key=Path.as_posix):
         source.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return found | {_SOURCE: source.hexdigest()[:8]}
