@@ -90,7 +90,7 @@ class _Team:
             shares.setdefault(self.actor_of(copy), {})[copy] = call
         for actor, share in shares.items():
             actor.ask(partial(_serve, share))
-        answers = {}
+        answers: dict[int, Any] = {}
         for actor in shares:
             own, said = self.answer(actor)
             answers |= own
