@@ -74,6 +74,14 @@ def test_methods_claim_only_what_was_recorded():
     assert not re.search("budget|streams|episode|Software|commit|curves|None", unrecorded)
 
 
+def test_our_training_libraries_are_not_credited_with_runs_made_elsewhere():
+    versions = {"machine": "arm64", "rlverdict": "1.0", "torch": "2.9"}
+    ours = with_facts(from_scores({"a": [1.0]}), versions=versions)
+    theirs = with_facts(ours, agents=[AgentFacts(name="a", source="paper.csv")])
+    assert sections(ours)["methods"].endswith("Software: rlverdict 1.0 and torch 2.9, on arm64.")
+    assert sections(theirs)["methods"].endswith("The analysis used rlverdict 1.0.")
+
+
 @pytest.mark.parametrize(
     ("scores", "section", "words"),
     [

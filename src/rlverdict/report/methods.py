@@ -8,6 +8,7 @@ from rlverdict.report.notes import budgets, names
 from rlverdict.stats import Analysis
 
 _MOST_NAMED = 8
+_ANALYSED_WITH = ("rlverdict", "python", "numpy", "scipy")
 
 
 def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
@@ -89,8 +90,14 @@ def _evaluation(facts: Facts) -> Iterator[str]:
 
 
 def _software(facts: Facts) -> Iterator[str]:
-    if facts.versions:
-        versions = [f"{name} {version}" for name, version in facts.versions.items()]
-        yield f"Software: {listed(versions, len(versions))}."
+    known = dict(facts.versions)
+    machine = known.pop("machine", None)
+    lead, where = "Software:", f", on {machine}" if machine else ""
+    if facts.agents and all(agent.source for agent in facts.agents):
+        # What is installed here says nothing of how those runs were trained.
+        known = {name: known[name] for name in _ANALYSED_WITH if name in known}
+        lead, where = "The analysis used", ""
+    if versions := [f"{name} {version}" for name, version in known.items()]:
+        yield f"{lead} {listed(versions, None)}{where}."
     if facts.git_commit:
         yield f"The project was at commit {facts.git_commit}."

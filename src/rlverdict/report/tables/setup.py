@@ -63,7 +63,7 @@ def settings(facts: Facts) -> Table:
             text = (assignments(cell.settings) or "none") + policy
             envs_with.setdefault(text, []).append(shorten(cell.env, LONGEST_NAME))
         for text, envs in envs_with.items() if not agent.source else ():
-            where = f"On {listed(envs, len(envs))}: " * (len(envs_with) > 1)
+            where = f"On {listed(envs, None)}: " * (len(envs_with) > 1)
             rows.append([agent.name, where + text])
     return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
 
