@@ -50,13 +50,14 @@ $(BIN)/pip:
 	@echo "Creating .venv with $$($(PYTHON) --version)."
 	@$(PYTHON) -m venv .venv
 
-# pip's account goes to a file, and one line for each stage to the screen. Its errors show in full.
+# pip's account goes to a file, and a line for each stage to the screen.
 define install
 	@echo "Installing $(2) into .venv. The first time takes a few minutes."
-	@rm -f .venv/.failed
 	@{ $(BIN)/python -u -m pip install --disable-pip-version-check $(NO_COMPILE) $(PIP_ARGS) \
-		-c constraints.txt -e "$(1)" || touch .venv/.failed; } | tee .venv/pip.log | $(STAGES)
-	@test ! -e .venv/.failed || { echo "pip failed; .venv/pip.log has the rest."; exit 1; }
+		-c constraints.txt -e "$(1)" 2>&1 && echo "Ready."; } | tee .venv/pip.log | \
+	while read -r verb what size; do case "$$verb $$what $$size" in \
+		"Downloading "*[0-9][0-9].[0-9]" MB)" | "Downloading "*" GB)") echo "  downloading $${what%%-*} $$size" ;; \
+		"Installing collected packages"*) echo "  unpacking" ;; \
+	esac; done
+	@grep -x "Ready\." .venv/pip.log || { tail -n 20 .venv/pip.log; echo "pip failed: see .venv/pip.log."; exit 1; }
 endef
-STAGES := sed -n -e 's/^ *Downloading \([^-]*\)-.*\.whl \(([0-9][0-9][0-9.]* MB)\).*/  downloading \1 \2/p' \
-	-e 's/^Installing collected packages.*/  unpacking/p' -e 's/^Successfully installed.*/  done/p'

@@ -16,13 +16,13 @@ from kedro.framework.context import KedroContext
 from kedro.framework.project import pipelines, settings
 from kedro.framework.session import KedroSession
 from kedro.io import DatasetError
-from kedro.pipeline import Pipeline
 from kedro.runner import SequentialRunner
 from kedro.utils import find_kedro_project
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.common.errors import UserError
+from rlverdict.pipelines.choices import check_selection, chosen_pipeline
 from rlverdict.pipelines.graph import Graph
 from rlverdict.pipelines.invocation import Invocation
 from rlverdict.pipelines.offpolicy import OffPolicyInvocation
@@ -114,8 +114,8 @@ class ExperimentSession(KedroSession):
 def checked_run(names: list[str], selection: Mapping[str, Any]) -> Iterator[None]:
     global _running
     graph = current_graph()
-    pipeline = _checked(names, graph.invocation.request)
-    _check_selection(pipelines[pipeline], selection)
+    pipeline = chosen_pipeline(names, graph.invocation)
+    check_selection(pipelines[pipeline], selection)
     _running = graph
     with graph.invocation.running(pipeline):
         yield
@@ -124,55 +124,6 @@ def checked_run(names: list[str], selection: Mapping[str, Any]) -> Iterator[None
 def has_begun() -> bool:
     """Whether the latest context's run is already inside `checked_run`."""
     return _running is current_graph()
-
-
-def _checked(names: list[str], request: Request) -> str:
-    """The one pipeline that is asked for."""
-    if len(names) > 1:
-        raise UserError("run one pipeline at a time; each includes the stages before it.")
-    is_offpolicy = request.offpolicy is not None
-    default = "analyse" if request.source else "offpolicy" if is_offpolicy else "compare"
-    name = names[0].replace("__default__", default)
-    if is_offpolicy and name not in ("offpolicy", "evaluate", "check"):
-        raise UserError("this experiment has an `offpolicy:` block: use --pipeline=offpolicy.")
-    if is_offpolicy and (request.rescoring.at or request.rescoring.gif):
-        raise UserError("an off-policy study takes neither `at` nor `gif`.")
-    if request.source is not None and name != "analyse":
-        raise UserError("`source` belongs to the analyse pipeline: use --pipeline=analyse.")
-    if name not in pipelines:
-        hint = did_you_mean(name, set(pipelines) - {"__default__"})
-        raise UserError(f"there is no pipeline '{name}'. {hint}")
-    if name == "offpolicy" and not is_offpolicy:
-        raise UserError(
-            "this experiment is for --pipeline=compare. For an off-policy study, add "
-            "`offpolicy: {behaviour: uniform}`, or try --params experiment=puddle_world."
-        )
-    if name == "analyse" and request.source is None:
-        raise UserError("analyse needs a table or a folder of logs: --params source=PATH.")
-    if name != "evaluate" and request.rescoring.at is not None:
-        raise UserError("`at` belongs to the evaluate pipeline: use --pipeline=evaluate.")
-    if name not in ("evaluate", "compare") and request.rescoring.gif:
-        raise UserError("`gif` belongs to the evaluate and compare pipelines.")
-    if name == "tune" and not current_graph().invocation.experiment.tunable_agents:
-        raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
-    return name
-
-
-def _check_selection(pipeline: Pipeline, options: Mapping[str, Any]) -> None:
-    nodes, datasets = [node.name for node in pipeline.nodes], pipeline.datasets()
-    known = {
-        **dict.fromkeys(("node_names", "from_nodes", "to_nodes"), ("node", nodes)),
-        **dict.fromkeys(("from_inputs", "to_outputs"), ("dataset", list(datasets))),
-        "tags": ("tag", [tag for node in pipeline.nodes for tag in node.tags]),
-        "namespaces": ("namespace", []),
-    }
-    for option, (kind, names) in known.items():
-        for name in (name for name in options.get(option) or () if name not in names):
-            raise UserError(f"there is no {kind} '{name}'. {did_you_mean(name, names)}".strip())
-    try:
-        pipeline.filter(**{key: options.get(key) for key in known if key != "namespaces"})
-    except ValueError:
-        raise UserError("no node meets all of these conditions; leave one out.") from None
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from rlverdict.tracking.location import chosen_uri, server_address
 
 # By default it starts a job runner, and downloads a catalogue of language models.
 _PAGES_ONLY = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+_QUIET = "--uvicorn-opts=--no-access-log"
 
 
 def serve(output_dir: Path, port: int, say: Callable[[str], None]) -> None:
@@ -32,4 +33,4 @@ def serve(output_dir: Path, port: int, say: Callable[[str], None]) -> None:
         raise UserError(f"{database}: {error}. Delete it; a rerun fills it in.") from None
     say(f"MLflow: http://127.0.0.1:{port}/#/experiments  (Ctrl-C stops it)")
     options = {"backend-store-uri": uri, "host": "127.0.0.1", "port": port, "workers": 1}
-    server.main([f"--{name}={value}" for name, value in options.items()])
+    server.main([f"--{name}={value}" for name, value in options.items()] + [_QUIET])
