@@ -202,7 +202,8 @@ def test_tuning_sweeps_and_policies_show_their_facts():
     charts, (study,) = planned(result), result.facts.tuning
     (best,) = marks(charts["tuning_history"], Line)
     assert best.y[-1] == max(t.score for t in study.trials if t.state == "complete")
-    complete, pruned, chosen = marks(charts["tuning_history"], Points)
+    complete, pruned, chosen, rerun = marks(charts["tuning_history"], Points)
+    assert (rerun.x, list(rerun.y)) == ([16], [401.5])
     assert (len(complete.x), len(pruned.x), chosen.x) == (12, 4, [16])
     assert marks(charts["tuning_importances"], Bars)[0].lengths == [0.8, 0.2]
 
@@ -247,3 +248,26 @@ def test_logged_scalars_are_the_quartiles_of_each_runs_mean_over_a_stretch():
 def test_figures_of_survivors_say_so():
     assert "surviving runs" in planned(from_scores({"a": [1.0, 2.0, None]}))["scores"].legend_title
     assert "surviving" not in planned(from_scores({"a": [1.0, 2.0]}))["scores"].legend_title
+
+
+def test_short_episodes_do_not_bias_the_ends_of_a_training_curve():
+    """Three runs end an episode every 100 steps and two every 300, so the mean is always -180."""
+    rows = [
+        ("a", "task", run, number, (number + 1) * length, -length, length)
+        for run, length in enumerate([100, 100, 100, 300, 300])
+        for number in range(1000 // length)
+    ]
+    result = with_tables(from_scores({"a": [0.0] * 5}), episodes=table("episodes", rows))
+    (line,) = marks(planned(result)["training_curves"], Line)
+    assert (line.x[0], line.x[-1]) == (300, 1000)
+    np.testing.assert_allclose(line.y, -180)
+
+
+def test_tuning_panels_in_one_unit_share_their_axis():
+    result = with_everything()
+    (study,) = result.facts.tuning
+    trials = [trial.model_copy(update={"score": -5.0}) for trial in study.trials]
+    poor = study.model_copy(update={"agent": "planner", "trials": trials})
+    panels = planned(with_facts(result, tuning=[study, poor]))["tuning_history"].panels
+    ((low, high),) = {panel.y.limits for panel in panels}
+    assert low < -5 < study.tuning_score < high

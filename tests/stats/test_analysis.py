@@ -32,8 +32,8 @@ def test_a_verdict_names_the_winner_with_gap_interval_n_and_p():
     assert (verdict.agent_a, verdict.verdict) == ("a2c", "worse")
     assert verdict.headline == "ppo is better than a2c"
     assert verdict.detail == (
-        "The mean score of ppo is 5 above that of a2c (unadjusted 95% interval of the gap 2.16 to "
-        "7.84; n = 10 each; corrected p = 0.0017)."
+        "The mean score of ppo is 5.00 above that of a2c (unadjusted 95% interval of the gap 2.16 "
+        "to 7.84; n = 10 each; corrected p = 0.0017)."
     )
 
 
@@ -312,3 +312,16 @@ def test_the_bounds_of_a_score_do_not_clip_the_optimality_gap():
     suite = row(analyse(scores, quick(bounds=[None, 1]), normalised=True).summary, env="suite")
     assert suite.optimality_gap_low < suite.optimality_gap == approx(3)
     assert suite.optimality_gap_high > 3
+
+
+def test_a_task_that_reverses_the_suites_verdict_is_named():
+    scores = frame(a={"x": TEN + 100, "y": TEN}, b={"x": TEN, "y": TEN + 20})
+    found = analyse(scores, quick(), normalised=True)
+    assert found.verdicts[0].headline == "a is better than b"
+    assert "Single tasks reverse the suite's verdict: b is better than a on y." in found.notes
+    assert not any("reverse" in note for note in analyse(scores, quick()).notes)
+
+
+def test_a_note_about_every_task_of_an_agent_names_it_once():
+    scores = frame(a={"x": TEN[:5], "y": TEN[:5]}, b={"x": TEN, "y": TEN[:6]})
+    assert "provisional (a and b on y)." in " ".join(analyse(scores, quick()).notes)

@@ -157,3 +157,19 @@ def test_bad_input_names_the_cause():
         decide_sequentially(scores, DESIGN, fixed=["pp"])
     with pytest.raises(UserError, match="did not compare 'ppo' with 'c'"):
         analyse(pd.concat([scores, frame(c=RUNS)]), sequential=decide_sequentially(scores, DESIGN))
+
+
+def test_a_verdict_keeps_the_runs_of_its_look_apart_from_those_of_its_estimate():
+    """a and b stay open, and so does c with d, so all get 25 runs; a beats c on the first 5."""
+    levels = {"a": 100, "b": 100, "c": 0, "d": 0, "e": -100}
+    scores = frame(**{name: dict.fromkeys("xy", RUNS + level) for name, level in levels.items()})
+    scores = scores[(scores["agent"] != "e") | (scores["run"] < 5)]
+    state = decide_sequentially(scores, quick(), normalised=True)
+    found = analyse(scores, quick(), normalised=True, sequential=state)
+    words = {(v.agent_a, v.agent_b): v.detail for v in found.verdicts if v.env == "suite"}
+    assert (
+        "n = 25 on each task). Decided at look 1 of 5, after 5 runs (corrected p" in words["a", "c"]
+    )
+    assert "overstate" not in words["a", "c"]
+    assert "overstate" in words["a", "e"]
+    assert "Still undecided after 5 of 5 looks" in words["a", "b"]

@@ -91,8 +91,10 @@ def _set_axis(drawn: DrawnAxis, axis: charts.Axis, most_ticks: int) -> None:
         drawn.set_ticks(range(len(axis.categories)), [literal(name) for name in axis.categories])
         drawn.grid(False)
         return
+    # Insisting on three ticks would put fractions on a short axis of whole numbers.
+    fewest = 3 if most_ticks > 3 and not axis.whole_numbers else 2
     drawn.set_major_locator(
-        MaxNLocator(most_ticks, steps=[1, 2, 5, 10], integer=axis.whole_numbers)
+        MaxNLocator(most_ticks, steps=[1, 2, 5, 10], integer=axis.whole_numbers, min_n_ticks=fewest)
     )
     drawn.set_major_formatter(_CompactFormatter())
     drawn.grid(True, color="#e8e8e8", linewidth=0.5)

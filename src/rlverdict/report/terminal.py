@@ -75,13 +75,13 @@ def _print_verdicts(
     else:
         lines = list(_standings(analysis, short))
         _print_list(console, Text("Verdicts", "bold"), lines, rows, "more agent")
-    console.print(Text(f"pairs.csv has all {len(verdicts):,} comparisons.", "dim"))
+    console.print(Text("pairs.csv has every comparison.", "dim"))
 
 
 def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
     for agent, standing in scope.standings(analysis).items():
         parts = [
-            f"{_RELATIONS[kind]} {listed((short[other] for other in others), 3)}"
+            f"{_RELATIONS[kind]} {listed((short[other] for other in others), 4)}"
             for kind, others in standing.items()
             if others
         ]

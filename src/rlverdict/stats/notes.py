@@ -7,12 +7,14 @@ import pandas as pd
 
 from rlverdict.common.wording import counted, listed, percent, rate
 from rlverdict.stats.improvement import MOST_COUPLES_RESAMPLED
+from rlverdict.stats.sample import same
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, SUITE
-from rlverdict.stats.study import MOST_AGENTS_IN_ALL_PAIRS, Study
+from rlverdict.stats.study import MOST_AGENTS_IN_ALL_PAIRS, Couple, Study
 from rlverdict.stats.verdicts import number
 
 _MOST_NOTES_OF_A_KIND = 3
+_STATISTICS = {"mean": "mean", "iqm": "IQM", "median": "median", "optimality_gap": "optimality gap"}
 
 ONE_BY_ONE = (
     "The environments are reported one by one. To combine them, declare a low and a high "
@@ -32,6 +34,7 @@ def notes(
     cells = cells.assign(where=where)
     return [
         *_failures(study, cells),
+        *_reversals(study, pairs),
         *_left_out(study),
         *_few_runs(study, cells),
         *_ties(study, cells, summary),
@@ -50,8 +53,33 @@ def _failures(study: Study, cells: pd.DataFrame) -> Iterator[str]:
             f"({percent(1 - study.settings.alpha)} interval of the rate "
             f"{rate(cell.failure_low)} to {rate(cell.failure_high)}). {outcome}"
         )
-    if others := failing["where"].tolist()[_MOST_NOTES_OF_A_KIND:]:
-        yield f"Runs also crashed or diverged for {listed(others)}."
+    if len(others := failing[_MOST_NOTES_OF_A_KIND:]):
+        yield f"Runs also crashed or diverged for {_places(study, others)}."
+
+
+def _reversals(study: Study, pairs: pd.DataFrame) -> Iterator[str]:
+    """Tasks on which the loser on the suite is decidedly better."""
+    if not study.suite:
+        return
+    decided = pairs[pairs["verdict"].isin(["better", "worse"])]
+    rows = decided[["agent_a", "agent_b", "env", "verdict"]].to_numpy()
+    wins = [(a, b, env) if verdict == "better" else (b, a, env) for a, b, env, verdict in rows]
+    on_suite = {(winner, loser) for winner, loser, env in wins if env == SUITE}
+    tasks: dict[Couple, list[str]] = {}
+    for winner, loser, env in wins:
+        if (loser, winner) in on_suite:
+            tasks.setdefault((winner, loser), []).append(env)
+    cases = [f"{a} is better than {b} on {listed(envs, 4)}" for (a, b), envs in tasks.items()]
+    if others := len(cases[_MOST_NOTES_OF_A_KIND:]):
+        cases[_MOST_NOTES_OF_A_KIND:] = [f"and so on for {counted(others, 'more pair')}"]
+    if cases:
+        yield f"Single tasks reverse the suite's verdict: {'; '.join(cases)}."
+
+
+def _places(study: Study, cells: pd.DataFrame) -> str:
+    """These cells in words; an agent's name alone stands for all the environments."""
+    everywhere = cells.groupby("agent")["env"].transform("size") == len(study.envs)
+    return listed(cells["agent"].where(everywhere, cells["where"]).unique())
 
 
 def _left_out(study: Study) -> Iterator[str]:
@@ -82,9 +110,8 @@ def _few_runs(study: Study, cells: pd.DataFrame) -> Iterator[str]:
         (FEWEST_RUNS, SETTLED_RUNS - 1, f"Under {SETTLED_RUNS} runs, verdicts are provisional"),
     ]
     for fewest, most, meaning in tiers:
-        found = cells["where"][cells["n"].between(fewest, most)].tolist()
-        if found:
-            whom = "" if len(found) == len(cells) else f" ({listed(found)})"
+        if len(found := cells[cells["n"].between(fewest, most)]):
+            whom = "" if len(found) == len(cells) else f" ({_places(study, found)})"
             yield f"{meaning}{whom}. Use {SETTLED_RUNS} runs, or 20 for a publication."
     if study.suite and (cells["n"][cells["env"].isin(study.suite)] == 1).any():
         yield "An agent with a single run on any task has no suite interval."
@@ -98,15 +125,21 @@ def _ties(study: Study, cells: pd.DataFrame, summary: pd.DataFrame) -> Iterator[
             "interval. Another outcome, such as a failure, could still occur in up to "
             f"{rate(cell.unseen_rate)} of runs ({percent(1 - study.settings.alpha)} bound)."
         )
-    if others := constant["where"].tolist()[_MOST_NOTES_OF_A_KIND:]:
-        yield f"All runs also scored the same for {listed(others)}."
+    if len(others := constant[_MOST_NOTES_OF_A_KIND:]):
+        yield f"All runs also scored the same for {_places(study, others)}."
     collapsed = cells["where"][cells["collapsed"]].tolist()
     suite = summary.drop(cells.index)
     collapsed += [f"{agent} on the {SUITE}" for agent in suite["agent"][suite["collapsed"]]]
     if collapsed:
+        rows = summary[summary["collapsed"]]
+        points = [
+            words
+            for name, words in _STATISTICS.items()
+            if any(map(same, rows[f"{name}_low"], rows[f"{name}_high"]))
+        ]
         yield (
-            f"Tied scores collapse an interval to a point for {listed(collapsed)}; that is no "
-            "sign of certainty."
+            f"Tied scores collapse an interval (of the {' or '.join(points)}) to a point for "
+            f"{listed(collapsed)}; that is no sign of certainty."
         )
 
 
@@ -137,8 +170,8 @@ def _design(study: Study, pairs: pd.DataFrame, sequential: SequentialState | Non
     if sequential is None:
         return
     yield (
-        "Runs were added until the comparisons were decided. The verdicts hold their level, but "
-        "the estimates and intervals are descriptive: stopping early tends to overstate a gap."
+        "Runs were added in batches while comparisons were open. The verdicts allow for that, but "
+        "the estimates and intervals do not, and are only descriptive."
     )
     used = sequential.runs_needed
     beyond = [a for (a, _), cell in study.cells.items() if len(cell.labels) > used.get(a, math.inf)]

@@ -26,11 +26,13 @@ class Verdict:
     detail: str
 
 
-def number(value: float, digits: int = 3) -> str:
-    """That many significant digits, or every digit before the point."""
-    if 10**digits - 0.5 <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:.{digits}g}"
+def number(value: float, decimals: int | None = None) -> str:
+    """To that many decimals, or else three significant digits or every digit before the point."""
+    if decimals is not None:
+        text = f"{value:z,.{decimals}f}"
+    else:
+        text = f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value + 0.0:.3g}"
+    return text.replace("-", "−", 1) if value < 0 else text
 
 
 def in_words(
@@ -68,16 +70,16 @@ def _gap(
         gap, low, high = -gap, -high, -low
     tasks = len(first.tasks)
     quantity = f"Over {tasks} tasks, the mean normalised score" if tasks > 1 else "The mean score"
-    digits = _digits(low, high)
+    decimals = _decimals(low, high)
     side = "above" if gap > 0 else "below"
-    relation = f"{number(abs(gap), digits)} {side}" if gap else "the same as"
+    relation = f"{number(abs(gap), decimals)} {side}" if gap else "the same as"
     interval, facts = [], [_runs(first, second)]
     if not math.isnan(low):
         kind = "descriptive" if stopped else "unreliable" if row.n < FEWEST_RUNS else "unadjusted"
         level = percent(1 - settings.alpha)
-        ends = f"{number(low, digits)} to {number(high, digits)}"
+        ends = f"{number(low, decimals)} to {number(high, decimals)}"
         interval = [f"{kind} {level} interval of the gap {ends}"]
-    if row.n >= FEWEST_RUNS and not math.isnan(row.p_adjusted):
+    if row.n >= FEWEST_RUNS and not stopped and not math.isnan(row.p_adjusted):
         facts.append(f"corrected {_p(row.p_adjusted, settings.alpha)}")
     words = f"{quantity} of {first.agent} is {relation} that of {second.agent}"
     if settings.test == "mann_whitney":
@@ -94,11 +96,12 @@ def _aside(facts: list[str]) -> str:
     return f" ({'; '.join(facts)})" if facts else ""
 
 
-def _digits(low: float, high: float) -> int:
-    """Enough that a narrow interval is not shown as a point."""
-    if not high > low:
-        return 3
-    return max(3, 2 + math.floor(math.log10(max(-low, high) / (high - low))))
+def _decimals(low: float, high: float) -> int | None:
+    """For a gap and its interval: three digits of the larger end, and two of the width, so that a
+    narrow interval is not shown as a point. None where exponents read better."""
+    if not (high > low and 1e-4 <= (size := max(-low, high)) < 1e9):
+        return None
+    return max(0, 2 - math.floor(math.log10(size)), 1 - math.floor(math.log10(high - low)))
 
 
 def _p(p: float, alpha: float) -> str:
@@ -165,12 +168,17 @@ def _why_undecided(row: Comparison, settings: StatisticsSettings) -> list[str]:
 
 
 def _stopping(row: Comparison, settings: StatisticsSettings, state: SequentialState) -> str:
-    if row.verdict != "undecided" and not math.isnan(row.look):
-        return (
-            f"Decided at look {row.look:.0f} of {settings.looks}, at a level of {settings.alpha:g} "
-            "over all looks and pairs; stopping early tends to overstate the gap."
-        )
-    return f"Runs were added in batches, with {state.looks_taken} of {settings.looks} looks taken."
+    """The p belongs to the look, which may have seen fewer runs than the estimates do."""
+    p = "" if math.isnan(row.p_adjusted) else f" (corrected {_p(row.p_adjusted, settings.alpha)})"
+    if row.verdict == "undecided" or math.isnan(row.look):
+        return f"Still undecided after {state.looks_taken} of {settings.looks} looks{p}."
+    seen = int(row.look) * settings.batch_size
+    is_early = row.look < settings.looks and row.n <= seen
+    return (
+        f"Decided at look {row.look:.0f} of {settings.looks}, after {counted(seen, 'run')}{p}, at "
+        f"a level of {settings.alpha:g} over all looks and pairs"
+        f"{'; stopping early tends to overstate the gap' * is_early}."
+    )
 
 
 def _caveats(row: Comparison, a: Sample, b: Sample, settings: StatisticsSettings) -> list[str]:

@@ -70,9 +70,10 @@ def plan_curves(result: Result, analysis: Analysis) -> Iterator[Chart]:
     evaluations = evaluations.rename(
         columns={"spent" if by_episodes else "step": "x", "return": "y"}
     )
+    training = mean_returns(result.tables.episodes, by_episodes)
     tables = {
         _EVALUATION: evaluations,
-        _TRAINING: mean_returns(result.tables.episodes, by_episodes),
+        _TRAINING: training if by_episodes else _with_ends(training, result.tables.scores),
     }
     # The suite gets one curve: of evaluations where they trace one, and else of training.
     wants_suite = bool(analysis.suite_envs)
@@ -124,12 +125,21 @@ def _budgets_in_episodes(result: Result) -> bool:
     return bool(budgets) and all("episodes" in budget for budget in budgets)
 
 
+def _with_ends(table: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
+    """A run's last value holds through its unfinished episode. If it did not, only the runs with
+    the shortest episodes would reach the last points."""
+    if table.empty:
+        return table
+    keys = ["agent", "env", "run"]
+    return table.merge(scores[keys].assign(end=scores["steps"]), on=keys, how="left")
+
+
 def _optimal_returns(facts: Facts) -> dict[tuple[str, str], float]:
     return {(c.agent, c.env): c.optimal_return for c in facts.cells if c.optimal_return is not None}
 
 
 def _aggregate(table: pd.DataFrame, facts: Facts, analysis: Analysis, with_suite: bool) -> Curves:
-    """The curve of each (agent, env) that has one, where at least half of its runs do."""
+    """The curve of each (agent, env) that has one, where enough of its runs do."""
     if table.empty:
         return {}
     references = scope.suite_references(facts, analysis) if with_suite else {}
@@ -139,13 +149,22 @@ def _aggregate(table: pd.DataFrame, facts: Facts, analysis: Analysis, with_suite
         if cells["env"].isin(references).sum() < cells["agent"].nunique() * len(references):
             references = {}
     curves = sample_efficiency(
-        table, analysis.settings, x="x", y="y", references=references, points=POINTS
+        table,
+        analysis.settings,
+        x="x",
+        y="y",
+        references=references,
+        points=POINTS,
+        end="end" if "end" in table else None,
     )
     budgeted = {agent.name for agent in facts.agents if agent.budget}
     records, found = np.asarray(curves.drop(columns=["agent", "env"]).to_records(index=False)), {}
     for (agent, env), rows in curves.groupby(["agent", "env"]).indices.items():
         if len(curve := records[rows]) > 1 or agent in budgeted:
-            found[agent, env] = curve[2 * curve["n"] >= curve["n"].max()]
+            # The first runs to have a value are those whose episodes are shortest.
+            share = curve["n"] / curve["n"].max()
+            has_begun = np.logical_or.accumulate(share >= 0.9)
+            found[agent, env] = curve[has_begun & (share >= 0.5)]
     return found
 
 
@@ -206,7 +225,7 @@ def _chart(
     legend = [Key(style, "line") for style in styles.values() if style in drawn]
     caption = (
         f"{kind.caption} Bands are pointwise bootstrap intervals over runs and test nothing. "
-        "A curve is drawn where at least half of its runs have a value."
+        "A curve starts when nine in ten of its runs have a value, and goes on while half do."
     )
     if set(rules) - {_OPTIMAL}:
         caption += " A level dashed line is the score of an agent that has no curve."

@@ -59,6 +59,8 @@ def plan_pairs(result: Result, analysis: Analysis) -> Iterator[Chart]:
             caption=(
                 "The chance that a run of one agent does better than a run of the other on a task "
                 "drawn at random. It says nothing of by how much."
+                + " The verdicts test means, which can favour the other agent."
+                * (analysis.settings.test != "mann_whitney")
             ),
             panels=[_chances(known, styles) if few else _chance_matrix(both_ways, styles)],
             legend_title=(

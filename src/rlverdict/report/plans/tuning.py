@@ -12,6 +12,7 @@ from rlverdict.report.words import assignments, labels, number, shorten
 from rlverdict.stats import Analysis
 
 _MOST_PARAMETERS = 12
+_RERUN = Style("on further seeds", "#000000", marker="diamond", hollow=True)
 
 
 def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
@@ -19,6 +20,7 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
     if not studies:
         return
     pruned = any(trial.state == "pruned" for study in studies for trial in study.trials)
+    rerun = any(trial.confirmed_score is not None for study in studies for trial in study.trials)
     yield Chart(
         key="tuning_history",
         section="tuning",
@@ -29,10 +31,14 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
             + "A pruned trial shows the last score that it reported. " * pruned
             + "Failed trials have no score and are counted in the table."
         ),
-        panels=[_history(study, styles[study.agent], analysis) for study in studies],
+        panels=[
+            _history(study, styles[study.agent], analysis, _limits(study, studies))
+            for study in studies
+        ],
         legend=[
             Key(Style("trial", GREY), "point"),
             *[Key(Style("pruned", GREY, hollow=True), "point")] * pruned,
+            *[Key(_RERUN, "point")] * rerun,
             Key(Style("chosen", "#000000", marker="star"), "point"),
             Key(Style("best so far", GREY), "line"),
         ],
@@ -50,7 +56,20 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
         )
 
 
-def _history(study: TuningFacts, style: Style, analysis: Analysis) -> Panel:
+def _limits(study: TuningFacts, studies: Sequence[TuningFacts]) -> tuple[float, float] | None:
+    """One range for all the studies whose scores have the same unit."""
+    unit = study.normalised, study.custom_score
+    trials = [t for s in studies if (s.normalised, s.custom_score) == unit for t in s.trials]
+    scores = np.array([(trial.score, trial.confirmed_score) for trial in trials], dtype=float)
+    scores = scores[np.isfinite(scores)]
+    if not len(scores) or not (margin := 0.1 * np.ptp(scores)):
+        return None
+    return float(scores.min() - margin), float(scores.max() + margin)
+
+
+def _history(
+    study: TuningFacts, style: Style, analysis: Analysis, limits: tuple[float, float] | None
+) -> Panel:
     scored = [t for t in study.trials if t.score is not None and np.isfinite(t.score)]
     scored.sort(key=lambda trial: trial.number)
     complete = [trial for trial in scored if trial.state == "complete"]
@@ -74,10 +93,16 @@ def _history(study: TuningFacts, style: Style, analysis: Analysis) -> Panel:
             Style("chosen", "#000000", marker="star"),
         ),
     ]
+    if finalists := [trial for trial in scored if trial.confirmed_score is not None]:
+        confirmed = [
+            trial.model_copy(update={"score": trial.confirmed_score}) for trial in finalists
+        ]
+        marks.append(_trials(confirmed, _RERUN))
     score = "Normalised tuning score" if study.normalised else "Tuning score"
     margin = max(0.5, 0.04 * last)
     x = Axis("Trial", limits=(-margin, last + margin), whole_numbers=True)
-    return Panel(marks, x, Axis("Custom score" if study.custom_score else score), style.label)
+    y = Axis("Custom score" if study.custom_score else score, limits=limits)
+    return Panel(marks, x, y, style.label)
 
 
 def _trials(trials: Sequence[TrialFacts], style: Style) -> Points:

@@ -35,8 +35,9 @@ def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
         f"Brackets hold {scope.level(analysis)} intervals, which are not corrected for the number "
         "of comparisons. P(A beats B) is the chance that a run of A does better than a run of B; "
         "it says nothing of by how much."
-        + " A withheld row describes the surviving runs only."
-        * bool(pairs["survivors_only"].any()),
+        + " A withheld row describes the surviving runs only." * bool(pairs["survivors_only"].any())
+        + " A p is that of the look that closed the pair, which may have seen fewer runs."
+        * (analysis.sequential is not None),
     )
 
 

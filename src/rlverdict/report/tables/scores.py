@@ -134,7 +134,7 @@ def _footnotes(analysis: Analysis, summary: pd.DataFrame, is_suite: bool) -> str
     applies = {
         "Lower scores are better.": analysis.settings.lower_is_better and not is_suite,
         "Runs that all scored the same have no interval.": summary["constant"].any(),
-        "Runs were added until the verdicts were reached, so the intervals are descriptive.": (
+        "Runs were added in batches, so the intervals are descriptive.": (
             analysis.sequential is not None
         ),
         f"*Fewer than {FEWEST_RUNS} runs: the interval is unreliable.": (
