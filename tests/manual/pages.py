@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -42,6 +43,7 @@ def blocks(page):
     return found
 
 
+@cache
 def anchors(page):
     """As GitHub makes them."""
     tokens, found = _tokens(page), []
