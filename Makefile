@@ -9,9 +9,9 @@ BIN := .venv/bin
 READY := .venv/.ready
 DEV := .venv/.dev
 KEDRO_PARAMS := $(if $(PARAMS),--params "$(PARAMS)")
-# Python compiles each module that is used as it first imports it, and most never are.
-NO_COMPILE := $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
 
+# pip compiles nothing, since most modules are never imported. So Python must keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 export KEDRO_DISABLE_TELEMETRY := true
 export MLFLOW_DISABLE_TELEMETRY := true
 
@@ -53,7 +53,7 @@ $(BIN)/pip:
 # pip's account goes to a file, and a line for each stage to the screen.
 define install
 	@echo "Installing $(2) into .venv. The first time takes a few minutes."
-	@{ $(BIN)/python -u -m pip install --disable-pip-version-check $(NO_COMPILE) $(PIP_ARGS) \
+	@{ $(BIN)/python -u -m pip install --disable-pip-version-check --no-compile $(PIP_ARGS) \
 		-c constraints.txt -e "$(1)" 2>&1 && echo "Ready."; } | tee .venv/pip.log | \
 	while read -r verb what size; do case "$$verb $$what $$size" in \
 		"Downloading "*[0-9][0-9].[0-9]" MB)" | "Downloading "*" GB)") echo "  downloading $${what%%-*} $$size" ;; \

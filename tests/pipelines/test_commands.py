@@ -9,6 +9,7 @@ import sys
 import pytest
 from PIL import Image
 
+from rlverdict.pipelines.request import read_request
 from tests.pipelines.studies import n_stored, scores_by_agent, write_study
 from tests.project import ROOT
 
@@ -130,6 +131,13 @@ def test_an_environment_has_experiments_and_parameters_of_its_own(study, conf):
     study.write("base_config: ../../../study.yml", "conf/lab/experiments/mine.yml")
     options = ["--conf-source", str(conf), "--env", "lab"]
     assert "2 trained" in study.run("fit", *options, experiment="mine")
+
+
+def test_a_file_in_the_current_folder_comes_before_a_shipped_experiment(study, monkeypatch):
+    study.write("base_config: study.yml\nn_fit: 3", "gridworld.yml")
+    monkeypatch.chdir(study.folder)
+    shipped = [ROOT / "conf" / "base" / "experiments"]
+    assert read_request({"experiment": "gridworld"}, shipped, ROOT).subject.n_fit == 3
 
 
 def test_analyse_needs_no_experiment(project, conf):

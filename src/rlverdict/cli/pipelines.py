@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def run(ctx: click.Context, arguments: tuple[str, ...]) -> None:
 def viz(ctx: click.Context, params: str, env: str | None, port: int) -> None:
     """Serve an experiment's graph and results in kedro-viz."""
     folder, package = _configure_kedro()
+    warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # kedro-viz's own business
     import uvicorn
     from kedro.framework.cli.utils import _split_params
     from kedro_viz.api import apps

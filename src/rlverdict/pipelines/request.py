@@ -122,7 +122,7 @@ def _experiment_file(name: Any, folders: Sequence[Path]) -> Path:
     if isinstance(name, Mapping):
         raise SettingError(("experiment",), "its keys need no prefix: write n_fit=20.")
     written = typed_path("" if name is None else str(name))
-    spellings = [*(f"{written}{suffix}" for suffix in YAML_SUFFIXES), written]
+    spellings = [*(f"{written}{suffix}" for suffix in YAML_SUFFIXES), str(written)]
     for spelling, folder in product(spellings, [Path(), *folders]):
         if (folder / spelling).is_file():
             return folder / spelling

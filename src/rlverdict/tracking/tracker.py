@@ -179,7 +179,7 @@ class Tracker(Watcher):
 
 
 def _cause(failure: Failure | None) -> str | None:
-    return failure and f"{failure.status} at step {failure.step:,}: {failure.message}"
+    return f"{failure.status} at step {failure.step:,}: {failure.message}" if failure else None
 
 
 def _identity(run: Run) -> str:
