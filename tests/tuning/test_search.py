@@ -128,6 +128,15 @@ def test_importance_goes_to_the_parameter_that_matters(tmp_path):
     assert shares["x"] > 0.7
 
 
+def test_a_short_study_credits_a_choice_over_an_idle_range(tmp_path):
+    """Any two or three best trials share a narrow part of a range, and so make it look vital."""
+    agent, on_the_choice = {"search": {"x": [0.3, 1.0], "y": {"low": 0.69, "high": 0.71}}}, []
+    for seed in range(8):
+        spec = experiment(agent, {"seed": seed}, n_trials=20, sampler_method="random")
+        on_the_choice.append(tuned(tmp_path, spec).facts.importances["x"])
+    assert np.median(on_the_choice) > 0.5
+
+
 def test_a_torn_journal_is_mended_and_a_damaged_one_named(tmp_path):
     spec = experiment(n_trials=8, pruner_method="halving")
     result = tuned(tmp_path, spec)

@@ -11,6 +11,9 @@ from rlverdict.tuning.selection import Selection
 
 _STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 _FEWEST_TRIALS_FOR_IMPORTANCE = 4
+# Importance compares the good trials with all. Optuna takes the best tenth, which in a short study
+# is two trials: they always lie in a narrow part of a range, so any range outweighs every choice.
+_GOOD_TRIALS = 20
 
 
 def study_facts(selection: Selection) -> TuningFacts:
@@ -67,5 +70,7 @@ def _importances(trials: list[FrozenTrial], objective: Objective) -> dict[str, f
     is_flat = len({trial.value for trial in scored}) == 1
     if len(scored) < _FEWEST_TRIALS_FOR_IMPORTANCE or is_flat or len(varied) < 2:
         return {}
-    found = optuna.importance.get_param_importances(level, params=varied)
+    good_share = min(max(_GOOD_TRIALS / len(scored), 0.1), 0.5)
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=good_share)
+    found = optuna.importance.get_param_importances(level, evaluator=evaluator, params=varied)
     return {name: float(share) for name, share in found.items()}

@@ -36,9 +36,9 @@ class ProgressBar(Watcher):
         self._last_line = time.monotonic()
 
     def queued(self, jobs: Sequence[Job]) -> None:
-        purpose = jobs[0].run.purpose
-        title = "Runs" if purpose == FINAL else f"Tuning, from {purpose}"
-        self._begin(title, {job.key for job in jobs}, transient=purpose != FINAL)
+        is_tuning = jobs[0].run.purpose != FINAL
+        title = _tuning_title(jobs) if is_tuning else "Runs"
+        self._begin(title, {job.key for job in jobs}, transient=is_tuning)
 
     def track(self, title: str, results: Iterator[Any], total: int) -> Iterator[Any]:
         """Pass on `results`, under a bar that counts them."""
@@ -101,3 +101,16 @@ class ProgressBar(Watcher):
         if is_due and not self.console.is_terminal:
             self._last_line = time.monotonic()
             self.console.print(f"{title} done ({completed / self._total:.0%})")
+
+
+def _tuning_title(jobs: Sequence[Job]) -> str:
+    """A batch of trials is queued again after each pruning, so this says how far they go."""
+    runs = [job.run for job in jobs if job.run.purpose.startswith("trial ")]
+    if not runs:
+        return "Tuning, finalists"
+    numbers = sorted({int(run.purpose.split()[1]) for run in runs})
+    trials = f"trials {numbers[0]} to {numbers[-1]}" if numbers[1:] else f"trial {numbers[0]}"
+    until, budget = runs[0].until, runs[0].cell.budget
+    return f"Tuning, {trials}" + (
+        f" at {until / budget.amount:.0%} of the budget" if budget else ""
+    )
