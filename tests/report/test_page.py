@@ -31,7 +31,7 @@ def test_verdicts_come_first_and_every_part_is_there():
     assert "at step 321 (seed 9002)" in page["failures"]
     assert 'File "<agent>", line 7' in page["failures"]
     final = result.tables.scores.groupby("agent")["score"].mean()["ucbvi"]
-    assert f"{result.facts.tuning[0].tuning_score:.4g} 401.5 {final:.4g} [" in page["tuning"]
+    assert f"{result.facts.tuning[0].tuning_score:.4g} 401.5 {final:.0f} [" in page["tuning"]
     assert "tpe halving 20 4 4 2 1,234,000 4.2 min" in page["tuning"]
     assert "learning_rate = 0.0003" in page["setup"]
     assert "exact expected returns" in page["methods"]
@@ -72,6 +72,25 @@ def test_methods_claim_only_what_was_recorded():
     for fact in ["50,000 steps", "seed 42", "20 fresh episodes", "gymnasium 1.4.0", "commit 0123"]:
         assert fact in recorded
     assert not re.search("budget|streams|episode|Software|commit|curves|None", unrecorded)
+
+
+def test_a_small_study_leads_with_a_line_for_each_agent_and_states_its_design():
+    result = trained(list("abcde"), ["x", "y"], runs=5, episodes=5, suite=True)
+    cells = [
+        CellFacts(agent="a", env=env, settings={"gamma": 0.9, "horizon": horizon})
+        for env, horizon in [("x", 10), ("y", 20)]
+    ]
+    page = sections(with_facts(result, cells=cells))
+    assert page["verdicts"].startswith("Verdicts a: better than b, c, d and e.")
+    assert "Task a b c d e" in page["scores"]
+    assert "a gamma = 0.9. On x: horizon = 10. On y: horizon = 20" in page["setup"]
+    assert "reference scores were: x 0 to 500 and y 0 to 500." in page["methods"]
+
+
+def test_the_bound_on_unseen_failures_is_given_for_the_most_and_the_fewest_runs():
+    words = sections(from_scores({"a": np.arange(20.0), "b": np.arange(5.0)}))["failures"]
+    assert "20 runs on a task could still fail there in up to 14%" in words
+    assert "one with 5 in up to 45%" in words
 
 
 def test_our_training_libraries_are_not_credited_with_runs_made_elsewhere():

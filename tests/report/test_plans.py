@@ -243,6 +243,7 @@ def test_logged_scalars_are_the_quartiles_of_each_runs_mean_over_a_stretch():
     for drawn, level in [(loss.low, 10), (loss.y, 20), (loss.high, 30)]:
         np.testing.assert_allclose(drawn, level + loss.x - 0.5)
     assert (list(entropy.x), list(entropy.y)) == ([5], [0.5])
+    assert chart.panels[1].y.limits == pytest.approx((0.45, 0.55))
 
 
 def test_figures_of_survivors_say_so():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rlverdict.common.wording import counted, listed
 from rlverdict.experiment.facts import Facts
 from rlverdict.report.notes import budgets, names
+from rlverdict.report.words import setting
 from rlverdict.stats import Analysis
 
 _MOST_NAMED = 8
@@ -22,6 +23,7 @@ def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
             *_tuning(facts),
             *_evaluation(facts),
             analysis.methods,
+            *_references(facts, analysis),
             *[bands] * has_curves,
             *_software(facts),
         ]
@@ -61,6 +63,11 @@ def _tuning(facts: Facts) -> Iterator[str]:
         designs.setdefault(design, []).append(study.agent)
     for design, agents in designs.items():
         yield f"Hyperparameters of {names(agents)} were searched with {design}."
+    for study in facts.tuning[:_MOST_NAMED]:
+        if searched := dict.fromkeys(name for trial in study.trials for name in trial.parameters):
+            yield f"For {study.agent}, the search covered {listed(searched, None)}."
+    if designs and len(facts.envs) > 1:
+        yield "One configuration of each agent was chosen for all the tasks."
     if designs:
         yield "The chosen values were retrained on fresh seeds, and only those runs are reported."
 
@@ -87,6 +94,16 @@ def _evaluation(facts: Facts) -> Iterator[str]:
         yield f"Evaluation episodes were limited to {limits}."
     if moved := [env.eval_env for env in facts.envs if env.eval_env]:
         yield f"Evaluation used {names(moved)}, in place of the training environment."
+
+
+def _references(facts: Facts, analysis: Analysis) -> Iterator[str]:
+    ranges = [
+        f"{env.name} {' to '.join(map(setting, env.normalise))}"
+        for env in facts.envs
+        if env.normalise and env.name in analysis.suite_envs
+    ]
+    if 0 < len(ranges) <= _MOST_NAMED:
+        yield f"The low and high reference scores were: {listed(ranges)}."
 
 
 def _software(facts: Facts) -> Iterator[str]:

@@ -21,7 +21,8 @@ from rlverdict.report.tables.table import LONGEST_NAME, Table
 from rlverdict.report.words import abbreviator, labels, number, printable, shorten
 from rlverdict.stats import Analysis
 
-_MOST_VERDICTS_OPEN = 10
+_MOST_VERDICTS_OPEN = 6
+_MOST_AGENTS_IN_WORDS = 8
 _MOST_VERDICTS_WORDED = 300
 _MOST_TRACEBACKS = 30
 _MOST_ROWS = 500
@@ -36,7 +37,11 @@ def render_page(
     """`chosen_from` is the whole sweep, where `result` holds only its best combinations."""
     facts, envs = result.facts, scope.envs(analysis)
     short = labels(scope.agents(analysis), LONGEST_NAME) | labels(envs, LONGEST_NAME)
-    few = featured(result, analysis)
+    few, cells = featured(result, analysis), scope.cells(analysis)
+    is_small = (
+        len(scope.leading_envs(analysis)) == 1
+        and len(scope.agents(analysis)) <= _MOST_AGENTS_IN_WORDS
+    )
     # These are for the page alone, so no figure is spent on them.
     charts = [*charts, *plan_diagnostics(few.result)]
     environment = Environment(
@@ -76,7 +81,8 @@ def render_page(
         most_open=_MOST_VERDICTS_OPEN,
         most_worded=_MOST_VERDICTS_WORDED,
         most_tracebacks=_MOST_TRACEBACKS,
-        unseen_rate=scope.cells(analysis)["unseen_rate"].max(),
+        standings=pairs.standings_in_words(analysis, short) if is_small else [],
+        unseen_rates=sorted(set(zip(cells["n"], cells["unseen_rate"], strict=True))),
         level=scope.level(analysis),
         tables=_tables(result, analysis, few.analysis, chosen_from or (result, analysis)),
         methods=methods(facts, analysis, any(chart.section == "curves" for chart in charts)),
@@ -93,7 +99,7 @@ def _tables(
     """`few` holds the featured agents, to which tables with a cell for each pair or task keep."""
     facts, envs, leading = result.facts, scope.envs(analysis), scope.leading_envs(analysis)
     summary = scores.summary_table(analysis, leading[0]) if len(leading) == 1 else None
-    by_task = scores.task_tables(few) if len(envs) > 1 else []
+    by_task = scores.task_tables(few, agents_per_table=6) if len(envs) > 1 else []
     task_envs = envs if analysis.suite_envs else []
     by_file: dict[str, dict[str, Table]] = {
         "summary.csv": {

@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from rlverdict.common.wording import counted, listed
+from rlverdict.common.wording import counted
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.featured import FEATURED
 from rlverdict.report.notes import notes
 from rlverdict.report.tables.failures import examples
-from rlverdict.report.tables.pairs import standings_table
+from rlverdict.report.tables.pairs import standings_in_words, standings_table
 from rlverdict.report.tables.scores import summary_table
 from rlverdict.report.tables.table import Table
 from rlverdict.report.tables.tuning import held_out
@@ -25,12 +25,6 @@ _LONGEST_NAME = 40
 _MOST_ENVS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_SWEEPS, _MOST_NOTES = 3, 6, 5, 4, 8
 _MOST_LINES_OF_SCORES = 25
 _PLAIN_SIGNS = {"−": "-", "–": "-", "…": "...", "≥": ">=", "±": "+/-", "†": "+", "∞": "inf"}
-_RELATIONS = {
-    "better": "better than",
-    "worse": "worse than",
-    "undecided": "undecided against",
-    "withheld": "no verdict against",
-}
 
 
 def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
@@ -73,19 +67,9 @@ def _print_verdicts(
         _print_table(console, standings, rows)
         _print_captions(console, [standings])
     else:
-        lines = list(_standings(analysis, short))
+        lines = standings_in_words(analysis, short)
         _print_list(console, Text("Verdicts", "bold"), lines, rows, "more agent")
     console.print(Text("pairs.csv has every comparison.", "dim"))
-
-
-def _standings(analysis: Analysis, short: dict[str, str]) -> Iterator[str]:
-    for agent, standing in scope.standings(analysis).items():
-        parts = [
-            f"{_RELATIONS[kind]} {listed((short[other] for other in others), 4)}"
-            for kind, others in standing.items()
-            if others
-        ]
-        yield f"{short[agent]}: {'; '.join(parts)}."
 
 
 def _best_combinations(result: Result, analysis: Analysis) -> Iterator[str]:

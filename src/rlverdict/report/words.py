@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from rlverdict.stats.settings import SMALLEST_P_SHOWN
+
 MISSING = "–"
 LONGEST_LABEL = 28
 
@@ -103,7 +105,9 @@ def with_interval(value: float, low: float, high: float, decimals: int | None = 
 
 
 def p_value(p: float) -> str:
-    return MISSING if math.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.3g}"
+    if p < SMALLEST_P_SHOWN:
+        return f"< {SMALLEST_P_SHOWN:g}"
+    return MISSING if math.isnan(p) else f"{p:.{2 if p < 0.01 else 3}g}"
 
 
 def duration(seconds: float) -> str:

@@ -17,6 +17,9 @@ FEWEST_RUNS = 5
 SETTLED_RUNS = 10
 """With fewer runs than this, a verdict is provisional."""
 
+SMALLEST_P_SHOWN = 1e-15
+"""Below this, a p-value says more about the test's assumptions than about the runs."""
+
 MIRRORED = {"better": "worse", "worse": "better", "undecided": "undecided", "withheld": "withheld"}
 """Each verdict about one agent, as the verdict about the other."""
 

@@ -8,10 +8,7 @@ from rlverdict.stats.intervals import unseen_rate
 from rlverdict.stats.pairs import Comparison
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.sequential import SequentialState
-from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, StatisticsSettings
-
-# Far below this, a p-value says more about the test's assumptions than about the runs.
-_SMALLEST_P_SHOWN = 1e-15
+from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, SMALLEST_P_SHOWN, StatisticsSettings
 
 
 @dataclass(frozen=True)
@@ -106,8 +103,8 @@ def _decimals(low: float, high: float) -> int | None:
 
 def _p(p: float, alpha: float) -> str:
     """With enough digits that a p just above α is not shown as α itself."""
-    if p < _SMALLEST_P_SHOWN:
-        return f"p < {_SMALLEST_P_SHOWN:g}"
+    if p < SMALLEST_P_SHOWN:
+        return f"p < {SMALLEST_P_SHOWN:g}"
     return f"p = {p:.{4 if abs(p / alpha - 1) < 0.05 else 2}g}"
 
 

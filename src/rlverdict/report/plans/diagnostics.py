@@ -23,11 +23,7 @@ def plan_diagnostics(result: Result) -> Iterator[Chart]:
         logged = scalars[(scalars["env"] == env) & np.isfinite(scalars["value"])]
         names = logged["name"].unique().tolist()
         panels = [
-            Panel(
-                list(_lines(logged[logged["name"] == name], styles)),
-                Axis("Environment steps", whole_numbers=True),
-                title=title,
-            )
+            _panel(logged[logged["name"] == name], title, styles)
             for name, title in labels(names[:_MOST_SCALARS], 40).items()
         ]
         if not panels:
@@ -49,6 +45,14 @@ def plan_diagnostics(result: Result) -> Iterator[Chart]:
             legend=[Key(style, "line") for agent, style in styles.items() if agent in loggers],
             legend_title="Lines: median of the runs. Bands: their middle half.",
         )
+
+
+def _panel(rows: pd.DataFrame, title: str, styles: dict[str, Style]) -> Panel:
+    low, high = rows["value"].min(), rows["value"].max()
+    # Plotly puts a constant in a range of ±1, where a learning rate reads as zero.
+    limits = (low - 0.1 * abs(low), low + 0.1 * abs(low)) if low == high != 0 else None
+    x = Axis("Environment steps", whole_numbers=True)
+    return Panel(list(_lines(rows, styles)), x, Axis(limits=limits), title)
 
 
 def _lines(rows: pd.DataFrame, styles: dict[str, Style]) -> Iterator[Line]:

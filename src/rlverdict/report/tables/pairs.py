@@ -1,9 +1,17 @@
 """Tables of comparisons."""
 
+from rlverdict.common.wording import listed
 from rlverdict.report import scope
 from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels, estimate
 from rlverdict.report.words import decimals_for, labels, p_value, with_interval
 from rlverdict.stats import Analysis
+
+_RELATIONS = {
+    "better": "better than",
+    "worse": "worse than",
+    "undecided": "undecided against",
+    "withheld": "no verdict against",
+}
 
 
 def pairs_table(analysis: Analysis, title: str, envs: list[str]) -> Table:
@@ -59,3 +67,16 @@ def standings_table(analysis: Analysis, longest_name: int = LONGEST_NAME) -> Tab
         f"{f', over {len(envs)} environments' if len(envs) > 1 else ''}. "
         "Undecided does not mean equal.",
     )
+
+
+def standings_in_words(analysis: Analysis, short: dict[str, str]) -> list[str]:
+    """A line for each agent, where the verdicts are on one environment or on a suite."""
+    lines = []
+    for agent, standing in scope.standings(analysis).items():
+        parts = [
+            f"{_RELATIONS[kind]} {listed((short[other] for other in others), 4)}"
+            for kind, others in standing.items()
+            if others
+        ]
+        lines.append(f"{short[agent]}: {'; '.join(parts)}.")
+    return lines

@@ -31,7 +31,7 @@ def summary_table(
         places = {agent: place for place, agent in enumerate(scope.ranking(analysis))}
         summary = summary.sort_values("agent", key=lambda agents: agents.map(places))
     records = summary.to_dict("records")
-    names, decimals = agent_labels(analysis, longest_name), _decimals(records)
+    names, decimals = agent_labels(analysis, longest_name), score_decimals(records)
     is_suite = bool(analysis.suite_envs) and env == SUITE
     values = {} if brief else {"median": "Median"}
     if is_suite and not brief:
@@ -66,7 +66,7 @@ def task_tables(
     names, tasks = labels(agents, longest_name), labels(scope.envs(analysis), longest_name)
     texts = {}
     for env, rows in scope.by_env(cells).items():
-        decimals = _decimals(rows)
+        decimals = score_decimals(rows)
         for row in rows:
             texts[row["agent"], env] = estimate(row, "mean", decimals) + _few(row) + _lost(row)
     parts = -(-len(agents) // agents_per_table)
@@ -117,7 +117,7 @@ def run_ranges(analysis: Analysis) -> Table:
     )
 
 
-def _decimals(rows: list[dict[Any, Any]]) -> int | None:
+def score_decimals(rows: list[dict[Any, Any]]) -> int | None:
     widths = (row["mean_high"] - row["mean_low"] for row in rows)
     return decimals_for((row["mean"] for row in rows), widths)
 

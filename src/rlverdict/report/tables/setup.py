@@ -54,17 +54,23 @@ def _remarks(cells: list[CellFacts]) -> str:
 
 
 def settings(facts: Facts) -> Table:
-    """A row for each agent, or several where its settings differ between environments."""
+    """A row for each agent, which ends with whatever differs between environments."""
     rows, cells_of = [], _cells_by_agent(facts)
     for agent in facts.agents:
+        if agent.source or not (cells := cells_of[agent.name]):
+            continue
+        own = {
+            cell.env: cell.settings | {f"policy.{k}": v for k, v in cell.policy_kwargs.items()}
+            for cell in cells
+        }
+        first = own[cells[0].env]
+        common = {k: v for k, v in first.items() if all((k, v) in o.items() for o in own.values())}
         envs_with: dict[str, list[str]] = {}
-        for cell in cells_of[agent.name]:
-            policy = f"; policy: {assignments(cell.policy_kwargs)}" * bool(cell.policy_kwargs)
-            text = (assignments(cell.settings) or "none") + policy
-            envs_with.setdefault(text, []).append(shorten(cell.env, LONGEST_NAME))
-        for text, envs in envs_with.items() if not agent.source else ():
-            where = f"On {listed(envs, None)}: " * (len(envs_with) > 1)
-            rows.append([agent.name, where + text])
+        for env, values in own.items():
+            if rest := assignments({k: v for k, v in values.items() if k not in common}):
+                envs_with.setdefault(rest, []).append(shorten(env, LONGEST_NAME))
+        parts = [f"On {listed(envs, None)}: {rest}" for rest, envs in envs_with.items()]
+        rows.append([agent.name, ". ".join(filter(None, [assignments(common), *parts])) or "none"])
     return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
 
 

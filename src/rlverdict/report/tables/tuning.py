@@ -4,6 +4,7 @@ from rlverdict.common.wording import listed
 from rlverdict.experiment.facts import Facts, TuningFacts
 from rlverdict.experiment.result import Result
 from rlverdict.report import scope
+from rlverdict.report.tables.scores import score_decimals
 from rlverdict.report.tables.table import LONGEST_NAME, Table, estimate
 from rlverdict.report.words import MISSING, assignments, duration, number, shorten
 from rlverdict.stats import Analysis
@@ -64,10 +65,14 @@ def tuning_outcomes(facts: Facts, analysis: Analysis) -> Table:
 def _final_score(study: TuningFacts, analysis: Analysis) -> str:
     envs = [SUITE] if study.normalised else scope.envs(analysis)
     summary = analysis.summary
-    rows = summary[(summary["agent"] == study.agent) & summary["env"].isin(envs)].to_dict("records")
+    everyone = summary[summary["env"].isin(envs)].to_dict("records")
+    rows = [row for row in everyone if row["agent"] == study.agent]
     if len(rows) != 1:
         return "see each task" if rows else MISSING
-    return estimate(rows[0], "mean") + " (survivors)" * rows[0]["survivors_only"]
+    return (
+        estimate(rows[0], "mean", score_decimals(everyone))
+        + " (survivors)" * rows[0]["survivors_only"]
+    )
 
 
 def trials(study: TuningFacts) -> Table:
