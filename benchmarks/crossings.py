@@ -45,11 +45,12 @@ OWN_SETTINGS: dict[str, dict[str, Any]] = {
     "lsvi_ucb": {
         "init_kwargs": {"feature_map_fn": "rlverdict.agents.linear.features.OneHotFeatures"}
     },
-    "rs_ucbvi": {"train_env": BALL},
+    "ucbvi": {"budget": {"episodes": 48}},
+    "rs_ucbvi": {"train_env": BALL, "budget": {"episodes": 32}},
     "rs_kernel_ucbvi": {"train_env": BALL},
     "adaptive_ql": {"train_env": BALL},
     "ppo": {"train_env": "CartPole-v1", "init_kwargs": ROLLOUTS},
-    "a2c": {"train_env": BALL, "init_kwargs": {"n_envs": 2}},
+    "a2c": {"train_env": BALL, "init_kwargs": {"n_envs": 2}, "budget": {"episodes": 32}},
     "dqn": {"train_env": "CartPole-v1"},
     "sac": {
         "train_env": "Pendulum-v1",
