@@ -68,7 +68,7 @@ class NotApplicable(Exception):
 
 
 class Interrupter(Collector):
-    """Presses Ctrl-C between a run's first checkpoint and its second, and tells of a resume."""
+    """Presses Ctrl-C as a run begins its second checkpoint, and tells of a resume."""
 
     def __init__(self, *place: Any, witness: str) -> None:
         super().__init__(*place)
