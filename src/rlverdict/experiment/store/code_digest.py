@@ -7,16 +7,15 @@ and layout are left out, so only an edit that can change behaviour retrains.
 import ast
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
+from rlverdict.common.bytecode import is_installed
 from rlverdict.common.files import checksum
 
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 # A library's own imports are its version's business; the manifest records that.
 _NEVER_FOLLOWED = {"gymnasium", "torch", "numpy", "stable_baselines3", "sb3_contrib", "ale_py"}
 # Whatever comes from these libraries trains through code of ours.
@@ -75,12 +74,7 @@ def _is_project_code(module_name: str, root: str) -> bool:
     if package in (root, "rlverdict"):
         return True
     places = _locate(package)
-    return bool(places) and not any(map(_is_installed, places))
-
-
-def _is_installed(path: Path) -> bool:
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_packages or path.is_relative_to(_STANDARD_LIBRARY)
+    return bool(places) and not any(map(is_installed, places))
 
 
 def _defining_modules(statement: _Import, hops: int = 0) -> Iterator[_Module]:
@@ -163,10 +157,10 @@ def source_file(module_name: str) -> Path | None:
     """The file of a module that the user can edit; None for ours and for installed ones."""
     module = _read(module_name)
     is_ours = module_name.partition(".")[0] == "rlverdict"
-    return None if module is None or is_ours or _is_installed(module.path) else module.path
+    return None if module is None or is_ours or is_installed(module.path) else module.path
 
 
 def users_places(top_level_name: str) -> list[Path]:
     """The file or the folders of a module or package of the user's; none for an installed one."""
     places = [] if top_level_name == "rlverdict" else _locate(top_level_name)
-    return [place for place in places if place.exists() and not _is_installed(place)]
+    return [place for place in places if place.exists() and not is_installed(place)]
