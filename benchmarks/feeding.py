@@ -1,5 +1,6 @@
 """What each run on a Dask cluster costs the client and the scheduler, which are one core each."""
 
+import io
 import json
 import subprocess
 import sys
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from rich.console import Console
 
 from rlverdict.experiment.engine import Engine
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.spec.loading import load_experiment
 from rlverdict.workflow.comparison import Comparison
+from rlverdict.workflow.progress import ProgressBar
 
 THREADS = 16
 """More than there are cores: a run in hand costs the client the same, however slowly it goes."""
@@ -44,9 +47,10 @@ def cluster(folder: Path) -> Iterator[tuple[str, psutil.Process]]:
 def client_costs(folder: Path, short_runs: str, n_runs: int) -> str:
     file = folder / "fed.yml"
     file.write_text(short_runs, encoding="utf-8")
+    bar = ProgressBar(Console(file=io.StringIO(), force_terminal=True))
     with (
         cluster(folder) as (address, scheduler),
-        Engine(RunOptions(output_dir=folder / "fed", scheduler=address)) as engine,
+        Engine(RunOptions(output_dir=folder / "fed", scheduler=address), [bar]) as engine,
     ):
 
         def cost(**changes: Any) -> list[float]:
@@ -62,10 +66,8 @@ def client_costs(folder: Path, short_runs: str, n_runs: int) -> str:
         # Runs that go on until their time limit: all of the threads' worth, and then only two.
         endless = {"budget": {"steps": 10**9}, "time_limit": WATCHED_SECONDS}
         many, few = cost(seed=3, n_fit=THREADS // 2, **endless), cost(seed=4, n_fit=1, **endless)
-    per_second = [
-        max((a - b) / (THREADS - 2) - once, 0) / WATCHED_SECONDS
-        for a, b, once in zip(many, few, per_run, strict=True)
-    ]
+    # An upper bound, since it also holds what those runs cost once.
+    per_second = [(a - b) / (THREADS - 2) / WATCHED_SECONDS for a, b in zip(many, few, strict=True)]
     lines = [
         f"On Dask a run costs the {who} {1000 * once:.1f} ms, and {1000 * rate:.1f} ms for each "
         "second that it lasts."

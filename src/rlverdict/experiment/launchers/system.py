@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -14,7 +15,7 @@ if sys.platform == "win32":
         yield
 
     def leave_parents_group() -> None:
-        pass
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def is_parent_alive(parent: int) -> bool:
         return psutil.pid_exists(parent)
@@ -32,8 +33,14 @@ if sys.platform == "win32":
     def allow_many_open_files() -> None:
         pass
 
+    def give_way() -> None:
+        time.sleep(0)
+
 else:
     import resource
+
+    def give_way() -> None:
+        os.sched_yield()
 
     @contextmanager
     def interrupts_held_back() -> Iterator[None]:

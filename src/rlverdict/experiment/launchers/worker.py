@@ -26,6 +26,7 @@ STOP = b""
 
 _SECONDS_FOR_AN_ORPHAN_TO_SAVE = 3
 _HEARTBEAT_SECONDS = 0.1
+_SECONDS_AN_ACTOR_STAYS_AWAKE = 0.002
 
 
 class Printed(NamedTuple):
@@ -88,10 +89,7 @@ class _PipeChannel(io.TextIOBase):
                     self.stop()
                 self.tasks.put(task)
         self.stop()
-        while system.is_parent_alive(parent):  # a living parent decides how long to wait
-            time.sleep(0.1)
-        time.sleep(_SECONDS_FOR_AN_ORPHAN_TO_SAVE)
-        system.kill_family(os.getpid())
+        _end_after(parent, _SECONDS_FOR_AN_ORPHAN_TO_SAVE)  # a living one decides how long to wait
 
 
 def serve(pipe: Connection, parent: int, start_actor: Callable[[], Actor]) -> None:
@@ -106,6 +104,28 @@ def serve(pipe: Connection, parent: int, start_actor: Callable[[], Actor]) -> No
                 channel.finish(load_and_call(task, channel))
     except Died as death:  # of an actor
         channel.send(death)
+    system.kill_family(os.getpid())
+
+
+def serve_as_actor(pipe: Connection, parent: int, start_actor: Callable[[], Actor]) -> None:
+    """It has nothing to save, so no thread need listen while it works, and it answers sooner."""
+    channel = _PipeChannel(pipe, start_actor)
+    system.leave_parents_group()
+    threading.Thread(target=_end_after, args=(parent, 0), daemon=True).start()
+    with suppress(EOFError, OSError), redirect_stdout(channel):
+        while True:
+            channel.finish(load_and_call(pipe.recv_bytes(), channel))
+            # The next request comes soon, and actors that slept are often woken on one core.
+            deadline = time.monotonic() + _SECONDS_AN_ACTOR_STAYS_AWAKE
+            while not pipe.poll() and time.monotonic() < deadline:
+                system.give_way()
+    system.kill_family(os.getpid())
+
+
+def _end_after(parent: int, seconds: float) -> None:
+    while system.is_parent_alive(parent):
+        time.sleep(0.1)
+    time.sleep(seconds)
     system.kill_family(os.getpid())
 
 

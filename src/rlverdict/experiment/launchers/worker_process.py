@@ -24,10 +24,10 @@ _ONE_THREAD = dict.fromkeys(
 
 
 class WorkerProcess:
-    def __init__(self) -> None:
+    def __init__(self, serve: Callable[..., None] = worker.serve) -> None:
         self.pipe, far_end = multiprocessing.Pipe()
         self.process = LokyProcess(
-            target=worker.serve, args=(far_end, os.getpid(), LocalActor), env=_ONE_THREAD
+            target=serve, args=(far_end, os.getpid(), LocalActor), env=_ONE_THREAD
         )
         with system.interrupts_held_back(), far_end:
             self.process.start()
@@ -115,7 +115,7 @@ class WorkerPool:
 
 class LocalActor:
     def __init__(self) -> None:
-        self._worker = WorkerProcess()
+        self._worker = WorkerProcess(worker.serve_as_actor)
 
     def ask(self, request: Callable[[Channel], Any]) -> None:
         self._worker.take(Task(request))

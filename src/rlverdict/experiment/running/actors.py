@@ -16,7 +16,7 @@ from rlverdict.agents.training_env import returned
 from rlverdict.common.errors import UserError
 from rlverdict.experiment.running import building
 from rlverdict.experiment.running.messages import Actor, Channel, Died
-from rlverdict.experiment.running.randomness import global_state, has_drawn_since
+from rlverdict.experiment.running.randomness import GlobalState, global_state, has_drawn_since
 from rlverdict.experiment.runs import Cell, Identity
 from rlverdict.experiment.user_code import refuse_edited_code
 
@@ -118,6 +118,7 @@ class _Team:
 # In an actor's process
 
 _copies: dict[int, gym.Env] = {}
+_untouched_generators: GlobalState = {}
 
 
 def _adopt(copy: int, make: Callable[[], gym.Env], code: Identity, channel: Channel) -> Any:
@@ -126,18 +127,19 @@ def _adopt(copy: int, make: Callable[[], gym.Env], code: Identity, channel: Chan
         _copies[copy] = make()
     except Exception as error:
         return _sendable(error)
+    _untouched_generators.update(global_state())
     return copy
 
 
 def _serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], list[str]]:
-    answers, before = {}, global_state()
+    answers = {}
     with warnings.catch_warnings(record=True) as caught:
         for copy, call in calls.items():
             try:
                 answers[copy] = call(_copies[copy])
             except Exception as error:
                 answers[copy] = _sendable(error)
-    if has_drawn_since(before):
+    if has_drawn_since(_untouched_generators):
         answers = dict.fromkeys(calls, UserError(_DRAWS_GLOBALLY))
     return answers, [str(each.message) for each in caught if each.category is UserWarning]
 

@@ -20,9 +20,10 @@ def global_state() -> GlobalState:
 
 def has_drawn_since(before: GlobalState) -> bool:
     now = global_state()
+    (_, words, *place), (_, earlier_words, *earlier_place) = now["numpy"], before["numpy"]
     return (
         now["random"] != before["random"]
-        or not all(map(np.array_equal, now["numpy"][1:3], before["numpy"][1:3]))
+        or (words.tobytes(), place) != (earlier_words.tobytes(), earlier_place)
         or ("torch" in before and not np.array_equal(now["torch"], before["torch"]))
     )
 

@@ -40,7 +40,8 @@ def offer_actors(dask_worker: Worker) -> None:
 
 async def _relay(comm: Comm, scratch: str) -> None:
     allow_children()
-    process, folder = WorkerProcess(), tempfile.mkdtemp(prefix="rlverdict-", dir=scratch)
+    process = WorkerProcess(worker.serve_as_actor)
+    folder = tempfile.mkdtemp(prefix="rlverdict-", dir=scratch)
     loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1)
 
     async def pass_on_answers() -> None:
