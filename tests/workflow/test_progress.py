@@ -26,3 +26,32 @@ def test_a_log_says_which_part_of_the_work_is_in_hand(tmp_path, monkeypatch):
         "Tuning, finalists",
         "Runs",
     ]
+
+
+def test_a_fault_is_named_once_with_its_line_in_the_users_file(project):
+    agent = project.write(
+        """\
+        import numpy as np
+        from rlverdict.agents import RandomAgent
+        class Broken(RandomAgent):
+            def learn(self, transition):
+                np.linalg.inv(np.zeros((2, 2)) if self.history.steps > 20 else np.eye(2))
+        """,
+        "broken.py",
+    )
+    project.write(
+        "n_fit: 3\nbudget: {steps: 50}\ntrain_env: CartPole-v1\n"
+        "agents: {mine: {agent_class: broken.Broken}}"
+    )
+    output = project.run("fit", exit_code=1)
+    said = [line for line in output.splitlines() if "failed at step 21" in line]
+    assert said == [
+        "mine on CartPole-v1, run 0 failed at step 21: "
+        f"LinAlgError: Singular matrix ({agent}, line 5)"
+    ]
+
+
+def test_check_reaches_for_the_cluster(project):
+    project.write("budget: {steps: 50}\ntrain_env: CartPole-v1\nagents: {a: {agent_class: random}}")
+    output = project.run("check", exit_code=1, launcher="dask", scheduler=project.folder / "s.json")
+    assert "not the file of a running Dask scheduler" in output

@@ -40,6 +40,8 @@ def print_forecast(
     for caution in (caution for rehearsal in rehearsals for caution in rehearsal.cautions):
         console.print(caution, style="yellow", soft_wrap=True)
     cost = _cost(runs_left, seconds_left, comparison.engine.options.workers)
+    if comparison.engine.options.scheduler and seconds_left:
+        cost += " Give n_jobs the cluster's number of threads for its estimate."
     if is_auto and runs_left:
         cost += " It is less if the verdicts come before the last look."
     console.print(f"The experiment is valid. {cost}")

@@ -1,20 +1,26 @@
 """The progress bar."""
 
 import io
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
+from rlverdict.common.bytecode import is_installed
 from rlverdict.experiment.engine import Watcher
+from rlverdict.experiment.facts import Failure
 from rlverdict.experiment.running.job import Job, Outcome
 from rlverdict.experiment.running.messages import Progress
-from rlverdict.experiment.runs import FINAL
+from rlverdict.experiment.runs import FINAL, Run
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_FRAME = re.compile(r'^ +File "(.+)", line (\d+)', re.MULTILINE)
+_OUR_PACKAGE = Path(__file__).parents[1]
 
 
 def plain_console() -> Console:
@@ -32,6 +38,7 @@ class ProgressBar(Watcher):
         self._bar: bars.Progress | None = None
         self._fractions: dict[Any, float] = {}
         self._left: set[Any] = set()
+        self._causes: set[tuple[str, ...]] = set()
         self._total = 0
         self._last_line = time.monotonic()
 
@@ -73,8 +80,7 @@ class ProgressBar(Watcher):
 
     def finished(self, job: Job, outcome: Outcome) -> None:
         if outcome.failure and job.run.purpose == FINAL:
-            failure = outcome.failure
-            self.remarked(f"{job.run} {failure.status} at step {failure.step:,}: {failure.message}")
+            self._name_failure(job.run, outcome.failure)
         if job.key in self._left:
             self._left.remove(job.key)
             self._fractions.pop(job.key, None)
@@ -90,6 +96,17 @@ class ProgressBar(Watcher):
             self._bar.stop()
         self._bar = None
 
+    def _name_failure(self, run: Run, failure: Failure) -> None:
+        """Once for each cause; the summary counts them all."""
+        place = _place_in_users_code(failure.traceback)
+        if (
+            cause := (run.cell.declared_as, run.cell.env, failure.message, place)
+        ) not in self._causes:
+            self._causes.add(cause)
+            self.remarked(
+                f"{run} {failure.status} at step {failure.step:,}: {failure.message}{place}"
+            )
+
     def _show(self, now: str) -> None:
         if self._bar is None:
             return
@@ -101,6 +118,14 @@ class ProgressBar(Watcher):
         if is_due and not self.console.is_terminal:
             self._last_line = time.monotonic()
             self.console.print(f"{title} done ({completed / self._total:.0%})")
+
+
+def _place_in_users_code(traceback: str) -> str:
+    for file, line in reversed(_FRAME.findall(traceback)):
+        path = Path(file)
+        if path.is_absolute() and not (is_installed(path) or path.is_relative_to(_OUR_PACKAGE)):
+            return f" ({file}, line {line})"
+    return ""
 
 
 def _tuning_title(jobs: Sequence[Job]) -> str:

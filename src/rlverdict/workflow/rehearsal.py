@@ -38,6 +38,9 @@ class Rehearsal:
 def rehearse(comparison: Comparison) -> list[Rehearsal]:
     """Every cell is built before any is timed, and of a sweep only the two ends are timed."""
     comparison.check()
+    if comparison.engine.options.scheduler:
+        with closing(comparison.engine.options.make_launcher()) as launcher:
+            list(launcher.map([]))  # reaches the cluster, and compares its software with ours
     standing_in, tuning_runs = _searches(comparison)
     groups: dict[tuple[str, str], dict[Cell, list[str]]] = defaultdict(dict)
     for declared in comparison.untuned_cells:
