@@ -1,9 +1,17 @@
 """One run over several processes."""
 
 import os
+from functools import partial
 
 import pytest
 
+from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.launchers.base import Task
+from rlverdict.experiment.launchers.worker_process import WorkerProcess
+from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.running.job import Job, perform
+from rlverdict.experiment.spec.loading import load_experiment
+from rlverdict.workflow.comparison import Comparison
 from tests.experiment.study import has_ended, wait_until
 
 TORCH = {"n_envs": 3, "n_steps": 8, "fused": False}
@@ -60,6 +68,20 @@ def test_a_dead_actor_is_a_dead_worker_and_the_run_goes_on(study, n_jobs):
     study.run(n_jobs=n_jobs, n_actors=1).assert_same(whole)
     assert len(study.journal("dying")) == 1
     wait_until(lambda: all(map(has_ended, actors_of(study))), "the actors end")
+
+
+def test_a_stuck_actor_ends_with_its_run(study):
+    use(study)
+    study.fault("env hangs")
+    options = RunOptions(output_dir=study.folder / "out", n_jobs=1)
+    with Engine(options) as engine:
+        [run] = Comparison(load_experiment(study.write(n_actors=1)), engine).plan.runs
+        task = Task(partial(perform, Job(run), store=engine.store))
+    worker = WorkerProcess()
+    worker.take(task)
+    [stuck] = wait_until(lambda: worker.news() or study.journal("hanging"), "the actor hangs")
+    worker.kill()  # as at the time limit
+    wait_until(lambda: has_ended(stuck["pid"]), "the actor ends")
 
 
 def test_an_environment_that_cannot_be_pickled_is_built_in_the_actor(study):

@@ -1,5 +1,6 @@
 """Runs on a scheduler and workers that share no folder with the client."""
 
+import errno
 import os
 import signal
 import socket
@@ -11,9 +12,10 @@ import psutil
 import pytest
 
 from rlverdict.common.errors import UserError
-from rlverdict.common.files import locked
+from rlverdict.common.files import locked, write_whole
 from rlverdict.experiment.engine import Engine, Watcher
 from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.running import journey
 from rlverdict.experiment.spec.loading import load_experiment
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
@@ -162,6 +164,46 @@ def test_a_failure_comes_home_and_the_rerun_resumes(
     assert study.files("failure.json") == []
 
 
+def test_a_run_that_is_asked_to_end_saves_its_work_and_needs_no_retry(study, cluster, there):
+    """At a wall time, SLURM sends SIGTERM to every process of the job."""
+    study.use("Faulty", retries=0)
+    cluster.fault_file.write_text("evicted")
+    done = study.run(on=there)
+    assert done.starts == [0, 200]
+    done.assert_same(study.run("here"))
+
+
+def test_a_checkpoint_that_finds_the_disk_full_is_made_up_for(study, there, monkeypatch):
+    refusals = [OSError(errno.ENOSPC, "No space left on device")]
+
+    def write(path, data):
+        if refusals:
+            raise refusals.pop()
+        write_whole(path, data)
+
+    monkeypatch.setattr(journey, "write_whole", write)
+    study.use("Learner", checkpoint={"every_steps": 100})
+    study.run(on=there).assert_same(study.run("here"))
+    assert refusals == []
+    assert study.run().counts == {"reused": 1}
+    refusals += [OSError(errno.ENOSPC, "No space left on device")] * 100
+    assert "No space left" in study.run("full", on=there).failure.message
+
+
+def test_an_interrupt_loses_no_letter_that_is_being_read(study, there, monkeypatch):
+    interrupts = [signal.SIGINT]
+
+    def write(path, data):
+        if interrupts:
+            signal.raise_signal(interrupts.pop())
+        write_whole(path, data)
+
+    monkeypatch.setattr(journey, "write_whole", write)
+    with pytest.raises(KeyboardInterrupt):
+        study.run(on=there)
+    assert study.run().starts == []
+
+
 def test_a_run_that_never_pauses_is_ended_at_its_time_limit(study, cluster, there):
     study.use("Planner", time_limit=0.1)
     cluster.fault_file.write_text("planner hangs")
@@ -226,6 +268,33 @@ def test_actors_need_no_free_slot_and_change_nothing(study, cluster, there):
     assert len(actors) == 2 * 2 + 1  # the learners' process evaluates
     wait_until(lambda: all(map(has_ended, actors)), "the actors end")
     away.assert_same(study.run("here"))
+
+
+def test_an_actor_that_is_ended_from_outside_needs_no_retry(study, cluster, there):
+    settings = {"n_envs": 1, "n_steps": 8, "fused": False}
+    study.use(env="Slippery", retries=0, budget={"steps": 50}, checkpoint={"every_steps": 30})
+    study.settings["agents"] = {"a2c": {"agent_class": "a2c", "init_kwargs": settings}}
+    cluster.fault_file.write_text("env is evicted once")
+    study.run(on=there, n_actors=1, eval_every=0).assert_same(study.run("here", eval_every=0))
+    assert len(study.journal("evicted")) == 1
+
+
+def test_a_worker_without_rlverdict_that_joins_late_is_named(study, tmp_path):
+    (tmp_path / "bare" / "empty").mkdir(parents=True)
+    (tmp_path / "bare" / "empty" / "rlverdict.py").write_text("raise ImportError('not here')")
+    with closing(Cluster(tmp_path / "bare")) as bare:
+
+        class Latecomer(Watcher):
+            def remarked(self, text):
+                bare.add_worker("--no-nanny", first_on_path=bare.folder / "empty")
+
+        options = RunOptions(output_dir=study.folder / "out", scheduler=bare.address)
+        with Engine(options, [Latecomer()]) as engine:
+            comparison = Comparison(load_experiment(study.write()), engine)
+            with pytest.raises(
+                UserError, match=r"worker .* cannot import this rlverdict.*not here"
+            ):
+                comparison.finish(comparison.plan.runs)
 
 
 def test_other_software_is_refused_before_training(study, cluster, there, tmp_path):

@@ -4,6 +4,7 @@ What they do wrong, and where they keep a journal, comes from the process's envi
 it is no part of a run's key.
 """
 
+import ctypes
 import json
 import os
 import random
@@ -113,6 +114,12 @@ class Slippery(Walk):
             if fault("env dies once") and '"dying"' not in journal_text():
                 note("dying")
                 os.kill(os.getpid(), signal.SIGKILL)
+            if fault("env hangs"):
+                note("hanging")
+                ctypes.PyDLL(None).sleep(600)  # as compiled code that lets no other thread run
+            if fault("env is evicted once") and '"evicted"' not in journal_text():
+                note("evicted")
+                os.kill(os.getpid(), signal.SIGTERM)
         return super().step(action)
 
     def raise_bonus(self):
@@ -266,6 +273,8 @@ class Faulty(Learner):
             time.sleep(0.3)
         if fault("interrupt"):
             signal.raise_signal(signal.SIGINT)
+        if fault("evicted"):
+            signal.raise_signal(signal.SIGTERM)
         is_first_death = '"dying"' not in journal_text()
         if fault("dies") or (fault("dies once") and is_first_death):
             note("dying")

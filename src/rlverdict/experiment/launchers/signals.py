@@ -32,6 +32,23 @@ def on_interrupt(handler: Callable[[], None]) -> AbstractContextManager[bool]:
 
 
 @contextmanager
+def interrupt_deferred() -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM waits for the end of the block; a second does not."""
+    is_pending = False
+
+    def defer() -> None:
+        nonlocal is_pending
+        if is_pending:
+            interrupt()
+        is_pending = True
+
+    with on_interrupt(defer):
+        yield
+    if is_pending:
+        interrupt()
+
+
+@contextmanager
 def alarm(handler: Callable[[], None]) -> Iterator[Callable[[float], None]]:
     """Gives a function that has `handler` called in so many seconds, unless it is called again
     first or the block ends."""

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import psutil
+
 if sys.platform == "win32":
-    import psutil
 
     @contextmanager
     def interrupts_held_back() -> Iterator[None]:
@@ -20,12 +21,9 @@ if sys.platform == "win32":
     def is_parent_alive(parent: int) -> bool:
         return psutil.pid_exists(parent)
 
-    def kill_family(pid: int) -> None:
+    def kill_group(pid: int) -> None:
         with suppress(psutil.Error):
-            head = psutil.Process(pid)
-            for process in (*head.children(recursive=True), head):
-                with suppress(psutil.Error):
-                    process.kill()
+            psutil.Process(pid).kill()
 
     def describe_exit(code: int) -> str:
         return f"exit status {code}"
@@ -66,8 +64,8 @@ else:
     def is_parent_alive(parent: int) -> bool:
         return os.getppid() == parent
 
-    def kill_family(pid: int) -> None:
-        """End a process that has left its parent's group, and all that it started."""
+    def kill_group(pid: int) -> None:
+        """End the group that this process leads or led, if there is one."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
 
@@ -82,3 +80,12 @@ else:
             wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
             if 0 <= soft < wanted:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def kill_family(pid: int) -> None:
+    """End a living worker and all that it started. Its actors lead groups of their own, and one
+    that is stuck in compiled code would never notice that its learner had gone."""
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            kill_group(descendant.pid)
+    kill_group(pid)

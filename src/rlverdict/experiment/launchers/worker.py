@@ -19,7 +19,14 @@ from typing import Any, NamedTuple
 
 from rlverdict.experiment.launchers import system
 from rlverdict.experiment.launchers.base import Lost
-from rlverdict.experiment.running.messages import CHECKPOINTED, Actor, Channel, Died, Stopped
+from rlverdict.experiment.running.messages import (
+    CHECKPOINTED,
+    Actor,
+    Channel,
+    Died,
+    Evicted,
+    Stopped,
+)
 
 STOP = b""
 """Sent in place of a task, by a parent that wants to hear the last of the one in hand."""
@@ -102,6 +109,7 @@ def serve(pipe: Connection, parent: int, start_actor: Callable[[], Actor]) -> No
         with suppress(Stopped), redirect_stdout(channel):
             while not channel.is_stopping and (task := channel.tasks.get()):
                 channel.finish(load_and_call(task, channel))
+        channel.send(Evicted("it was asked to end"))
     except Died as death:  # of an actor
         channel.send(death)
     system.kill_family(os.getpid())

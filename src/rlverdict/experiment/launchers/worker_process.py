@@ -15,7 +15,7 @@ from joblib.externals.loky.backend.process import LokyProcess
 
 from rlverdict.experiment.launchers import system, worker
 from rlverdict.experiment.launchers.base import Lost, Task
-from rlverdict.experiment.running.messages import Channel, Died
+from rlverdict.experiment.running.messages import Channel, Died, Evicted
 
 POLL_SECONDS = 0.1
 _ONE_THREAD = dict.fromkeys(
@@ -52,7 +52,7 @@ class WorkerProcess:
             try:
                 message = self.pipe.recv()
             except (EOFError, OSError):
-                raise self._death() from None
+                raise self.death() from None
             if isinstance(message, worker.Finished):
                 return message
             if isinstance(message, Died):
@@ -64,7 +64,7 @@ class WorkerProcess:
                 self._last_heard = time.monotonic()
                 self.task.on_message(message)
         if not was_alive:
-            raise self._death()
+            raise self.death()
         allowed, heard = self.task.longest_silence, self._last_heard
         if allowed is not None and heard is not None and time.monotonic() - heard > allowed:
             self.kill()
@@ -75,16 +75,23 @@ class WorkerProcess:
         try:
             return self.pipe.poll()
         except BrokenPipeError:  # how Windows shows the end of a pipe
-            raise self._death() from None
+            raise self.death() from None
 
-    def _death(self) -> Died:
+    def death(self) -> Died:
+        """What became of a worker whose pipe has closed."""
         self.process.join(1)  # its pipe closes just before it has an exit status
         self.kill()
-        return Died(system.describe_exit(self.process.exitcode))
+        code = self.process.exitcode
+        if code is None:  # another thread reaped it while starting a process, and has yet to say
+            return Died("it ended")
+        return (Evicted if code == -signal.SIGTERM else Died)(system.describe_exit(code))
 
 
 def _kill(process: LokyProcess, pipe: Connection) -> None:
-    system.kill_family(process.pid)
+    if process.is_alive():
+        system.kill_family(process.pid)
+    else:
+        system.kill_group(process.pid)
     if process.is_alive():  # while it starts, it has no group of its own
         with suppress(OSError):
             os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))

@@ -103,7 +103,7 @@ class _Team:
             return actor.answer()
         except Died as death:
             self._actors.remove(actor)
-            raise Died(f"an actor ended ({death})") from None
+            raise type(death)(f"an actor ended ({death})") from None
 
     def dismiss(self) -> None:
         """Let the environments close, though not at any length: one may be stuck in a step."""

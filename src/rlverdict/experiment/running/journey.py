@@ -28,6 +28,11 @@ class _Changes(NamedTuple):
     written: Files
     deleted: list[str]
 
+    def then(self, later: "_Changes") -> "_Changes":
+        kept = {name: data for name, data in self.written.items() if name not in later.deleted}
+        still_deleted = [name for name in self.deleted if name not in later.written]
+        return _Changes(kept | later.written, still_deleted + later.deleted)
+
     def apply(self, root: Path) -> None:
         """In the order of a run at home, so that a kill at any moment leaves a sound folder."""
         manifests = [name for name in self.written if name.endswith(f"/{MANIFEST}")]
@@ -44,7 +49,7 @@ def pack(job: Job, store: RunStore) -> Journey | None:
     """None while another command is at this run."""
     path = store.lock_path(job.run)
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
+    lock = FileLock(path, thread_local=False)  # any thread may close the engine
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -59,6 +64,7 @@ def pack(job: Job, store: RunStore) -> Journey | None:
 class _JobJourney(Journey):
     def __init__(self, job: Job, store: RunStore, lock: FileLock) -> None:
         self._job, self._store, self._lock = job, store, lock
+        self._unstored = _Changes({}, [])
         self._trouble: OSError | None = None
         cell, observers = job.run.cell, Fingerprint()
         observers.of((cell.collectors, cell.callbacks))
@@ -70,11 +76,14 @@ class _JobJourney(Journey):
     def store(self, message: Any) -> bool:
         if not isinstance(message, _Changes):
             return False
+        # Kept until the disk has room, since later changes build on them.
+        self._unstored = self._unstored.then(message)
         try:
-            if self._trouble is None:  # later changes build on the ones that were lost
-                message.apply(self._store.root)
+            self._unstored.apply(self._store.root)
         except OSError as error:
             self._trouble = error
+        else:
+            self._unstored, self._trouble = _Changes({}, []), None
         return True
 
     def end(self, result: Outcome) -> Outcome:
@@ -150,7 +159,8 @@ class _Mirror:
         before, now = self._at_home, self._stamps()
         changed = [name for name, stamp in now.items() if before.get(name) != stamp]
         written = {name: (self._store.root / name).read_bytes() for name in changed}
-        self._channel.send(_Changes(written, sorted(before.keys() - now.keys())))
+        deleted = sorted(before.keys() - now.keys())
+        self._channel.send(_Changes(written, deleted) if written or deleted else None)
         self._at_home = now
 
     def _stamps(self) -> dict[str, tuple[int, ...]]:

@@ -42,6 +42,10 @@ class Died(BaseException):
     """A process that the job needed has ended. That is no result: the launcher tries again."""
 
 
+class Evicted(Died):
+    """It was ended from outside, as at a wall time, or its machine was lost."""
+
+
 def heartbeat(channel: Channel) -> None:
     """Show that the job is alive, at a point where stopping loses nothing."""
     if channel.stop_requested():

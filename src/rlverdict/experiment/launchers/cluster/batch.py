@@ -1,5 +1,6 @@
 """Seeing one batch of tasks through a cluster whose workers come and go."""
 
+import math
 import pickle
 import threading
 import time
@@ -18,13 +19,16 @@ from rlverdict.experiment.launchers.cluster import session
 from rlverdict.experiment.launchers.cluster.dispatcher import Dispatcher
 from rlverdict.experiment.launchers.cluster.host import Lacking, Mismatch
 from rlverdict.experiment.launchers.cluster.mailbox import Letter
+from rlverdict.experiment.launchers.signals import interrupt_deferred
 from rlverdict.experiment.launchers.worker_process import POLL_SECONDS
-from rlverdict.experiment.running.messages import Died
+from rlverdict.experiment.running.messages import Died, Evicted
 
 _SPARE_TASKS = 16
 """Sent beyond two for each thread, so that an adaptive cluster sees a reason to grow."""
 _SECONDS_TO_FETCH = 60
-_WORKER_LOST = "the Dask worker was lost"
+_SECONDS_TO_MISS_A_WORKER = 2
+"""By then the roll has been called again, so that no actor is sent to a worker that has gone."""
+_WORKER_LOST = Evicted("the Dask worker was lost")
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Batch:
         self._needing_files: set[int] = set()
         self._something_ended = threading.Event()
         self._has_actors = any(task.n_actors for task in tasks)
+        self._last_eviction = -math.inf
 
     def results(self) -> Iterator[tuple[int, Any]]:
         while self._waiting or self.in_hand or self._finished:
@@ -104,6 +109,8 @@ class Batch:
         threads = sum(self.dispatcher.connection.threads.values())
         if not self._has_actors:
             return len(self.in_hand) < 2 * threads + _SPARE_TASKS
+        if time.monotonic() - self._last_eviction < _SECONDS_TO_MISS_A_WORKER:
+            return False
         # Dask does not see actors, so it must not be given more than there is room for.
         others = (self._tasks[attempt.index] for attempt in self.in_hand.values())
         return threads > 0 and has_room(task, others, threads)
@@ -124,11 +131,12 @@ class Batch:
         self._something_ended.clear()
         # Listed before the mail is read, so that no letter of theirs is still to come.
         ended = [key for key, attempt in self.in_hand.items() if attempt.future.done()]
-        for letter in self.dispatcher.mailbox.letters():
-            self._read(letter)
-        for key in ended:
-            if key in self.in_hand:
-                self._collect(key)
+        with interrupt_deferred():  # mail is delivered once, and later letters build on it
+            for letter in self.dispatcher.mailbox.letters():
+                self._read(letter)
+            for key in ended:
+                if key in self.in_hand:
+                    self._collect(key)
 
     def _collect(self, key: str) -> None:
         try:
@@ -148,7 +156,7 @@ class Batch:
             return False
         if attempt.execution not in (None, letter.execution):
             # Dask has started it again as it was first sent, without the checkpoints since.
-            self._note_death(letter.key, _WORKER_LOST, counts=not attempt.has_saved_work)
+            self._note_death(letter.key, _WORKER_LOST)
             return False
         attempt.execution = letter.execution
         for message in letter.messages:
@@ -163,7 +171,7 @@ class Batch:
     def _end(self, key: str, ending: Any) -> None:
         attempt = self.in_hand[key]
         if isinstance(ending, Died):
-            self._note_death(key, str(ending))
+            self._note_death(key, ending)
             return
         result = pickle.loads(ending) if isinstance(ending, bytes) else ending
         if isinstance(ending, bytes) and not isinstance(result, Lost):
@@ -179,13 +187,16 @@ class Batch:
         else:
             self._finished.append((attempt.index, result))
 
-    def _note_death(self, key: str, cause: str, counts: bool = True) -> None:
-        index = self._drop(key).index
-        self._deaths[index] += counts
+    def _note_death(self, key: str, death: Died) -> None:
+        attempt = self._drop(key)
+        index, is_eviction = attempt.index, isinstance(death, Evicted)
+        if is_eviction:
+            self._last_eviction = time.monotonic()
+        self._deaths[index] += not (is_eviction and attempt.has_saved_work)
         if self._deaths[index] <= self._tasks[index].retries:
             self._waiting.appendleft(index)
         else:
-            self._finished.append((index, Lost.to_deaths(self._deaths[index], cause)))
+            self._finished.append((index, Lost.to_deaths(self._deaths[index], str(death))))
 
     def _drop(self, key: str) -> _Attempt:
         attempt = self.in_hand.pop(key)

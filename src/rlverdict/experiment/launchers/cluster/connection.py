@@ -164,6 +164,6 @@ def _quieten_dask(cleanup: ExitStack) -> None:
     cleanup.enter_context(
         dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
     )
-    logger = logging.getLogger("distributed")
-    cleanup.callback(logger.setLevel, logger.level)
-    logger.setLevel(logging.CRITICAL)
+    for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+        cleanup.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)

@@ -1,6 +1,7 @@
 """Turning journeys into Dask tasks, and remembering which files have been sent."""
 
 import io
+import pickle
 import uuid
 from contextlib import closing, suppress
 from functools import cached_property
@@ -53,7 +54,9 @@ class Dispatcher:
         )
         if actors:
             self.connection.on_workers(offer_actors, workers=list(set(actors)))
-        return self.connection.client.submit(host, order, key=order.key)
+        return self.connection.client.submit(
+            pickle.loads, pickle.dumps(_Sealed(order)), key=order.key
+        )
 
     def close(self) -> None:
         with closing(self.connection), suppress(OSError):
@@ -65,6 +68,17 @@ class Dispatcher:
         is_new = name not in self._sent
         self._sent.add(name)
         return is_new or is_asked_for
+
+
+class _Sealed:
+    """Loading its pickle carries out the order. A Dask worker that is sent a function which it
+    cannot import shuts down, and tells the client nothing; this way, the task fails."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return host, (self._order,)
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -60,15 +60,22 @@ class Mismatch(NamedTuple):
 
 def host(order: Order) -> Report:
     letter = Letter(order.key, uuid.uuid4().hex, [])
+    try:
+        return Report(letter, _ending(order, letter))
+    except OSError as error:  # a full disk, say, which the client must not take for its own
+        return Report(letter, Died(f"at {get_worker().address}, {error.strerror or error}"))
+
+
+def _ending(order: Order, letter: Letter) -> Any:
     with joined(order.session, order.key) as session:
         if session.is_stopping:
-            return Report(letter, None)
+            return None
         if software.differences(order.software, session.software):
-            return Report(letter, Mismatch(get_worker().address, session.software))
+            return Mismatch(get_worker().address, session.software)
         if not session.keep({**order.code, **order.cargo}):
-            return Report(letter, Lacking())
+            return Lacking()
         with tempfile.TemporaryDirectory(dir=session.folder, ignore_cleanup_errors=True) as folder:
-            return Report(letter, _see_through(order, session, Path(folder), letter))
+            return _see_through(order, session, Path(folder), letter)
 
 
 def _see_through(order: Order, session: Session, folder: Path, letter: Letter) -> Any:

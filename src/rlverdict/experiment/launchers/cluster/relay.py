@@ -23,7 +23,7 @@ from rlverdict.experiment.launchers import worker
 from rlverdict.experiment.launchers.cluster.arrival import import_from
 from rlverdict.experiment.launchers.cluster.session import allow_children
 from rlverdict.experiment.launchers.worker_process import WorkerProcess
-from rlverdict.experiment.running.messages import Channel, Died
+from rlverdict.experiment.running.messages import Channel, Died, Evicted
 
 _OPERATION = "rlverdict_actor"
 _SECONDS_TO_CONNECT = 30
@@ -45,10 +45,16 @@ async def _relay(comm: Comm, scratch: str) -> None:
     loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1)
 
     async def pass_on_answers() -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                await comm.write(await loop.run_in_executor(reader, process.pipe.recv_bytes))
-        comm.abort()
+        with suppress(OSError):
+            while answer := await loop.run_in_executor(reader, next_answer):
+                await comm.write(answer)
+            await comm.write(pickle.dumps(process.death()))
+
+    def next_answer() -> bytes | None:
+        try:
+            return process.pipe.recv_bytes()
+        except (EOFError, OSError):
+            return None
 
     try:
         await comm.write(folder)
@@ -91,6 +97,8 @@ class RemoteActor:
             message = pickle.loads(self._await(self._comm.read(), seconds))
             if isinstance(message, worker.Printed):
                 print(message.text)
+            elif isinstance(message, Died):
+                raise message
             elif self._answers_to_skip:
                 self._answers_to_skip -= 1
             else:
@@ -104,7 +112,7 @@ class RemoteActor:
         try:
             return self._loop.run_until_complete(asyncio.wait_for(step, seconds))
         except OSError:  # as a timeout is, too
-            raise Died(f"no answer from {self._address}") from None
+            raise Evicted(f"no answer from {self._address}") from None
 
 
 def _install(files: dict[str, bytes], folder: str, channel: Channel) -> None:

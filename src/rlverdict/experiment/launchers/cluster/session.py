@@ -8,8 +8,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from contextlib import contextmanager
 from pathlib import Path
 
 from distributed import get_client, get_worker
@@ -29,11 +28,14 @@ class Session:
         self.folder = Path(tempfile.mkdtemp(prefix="rlverdict-", dir=get_worker().local_directory))
         self.software = software.installed()
         self.last_used = time.monotonic()
-        self._pool, self._lock, self._cleanup = WorkerPool(), threading.Lock(), ExitStack()
+        self._pool, self._lock = WorkerPool(), threading.Lock()
+        self._mailbox: Mailbox | None = None
 
-    @cached_property
+    @property
     def mailbox(self) -> Mailbox:
-        return self._cleanup.enter_context(closing(Mailbox(self.name, get_client())))
+        with self._lock:  # or two threads would each have Dask make the worker's one client
+            self._mailbox = self._mailbox or Mailbox(self.name, get_client())
+            return self._mailbox
 
     def keep(self, files: Mapping[str, bytes | None]) -> bool:
         """Whether all of `files` are here now."""
@@ -43,10 +45,13 @@ class Session:
                     continue
                 if content is None:
                     return False
+                unfinished = path.with_suffix(".tmp")  # a later task must not take it for whole
                 if name.endswith(".zip"):
-                    unzip(content, path)
+                    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                        archive.extractall(unfinished)
                 else:
-                    path.write_bytes(content)
+                    unfinished.write_bytes(content)
+                unfinished.rename(path)
         return True
 
     def take_process(self) -> WorkerProcess:
@@ -59,7 +64,8 @@ class Session:
 
     def close(self) -> None:
         self._pool.close()
-        self._cleanup.close()
+        if self._mailbox is not None:
+            self._mailbox.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -112,8 +118,3 @@ def _leave_when_forgotten(session: Session) -> None:
 def allow_children() -> None:
     """Dask starts its workers as daemons, which Python forbids to have child processes."""
     multiprocessing.current_process().daemon = False
-
-
-def unzip(archive: bytes, folder: Path) -> None:
-    with zipfile.ZipFile(io.BytesIO(archive)) as files:
-        files.extractall(folder)
