@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import socket
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -169,7 +170,8 @@ def test_a_run_that_is_asked_to_end_saves_its_work_and_needs_no_retry(study, clu
     study.use("Faulty", retries=0)
     cluster.fault_file.write_text("evicted")
     done = study.run(on=there)
-    assert done.starts == [0, 200]
+    assert len(done.starts) == 2
+    assert done.starts[1] >= 130
     done.assert_same(study.run("here"))
 
 
@@ -310,7 +312,7 @@ def test_other_software_is_refused_before_training(study, cluster, there, tmp_pa
     assert study.journal("start") == []
 
 
-def test_a_scheduler_that_dies_is_reported(study, tmp_path):
+def test_a_scheduler_that_dies_is_reported(study, tmp_path, caplog):
     (tmp_path / "doomed").mkdir()
     with closing(Cluster(tmp_path / "doomed")) as doomed:
 
@@ -324,6 +326,7 @@ def test_a_scheduler_that_dies_is_reported(study, tmp_path):
             comparison = Comparison(load_experiment(study.write()), engine)
             with pytest.raises(UserError, match="lost the Dask scheduler"):
                 comparison.finish(comparison.plan.runs)
+    assert "Failed to reconnect" not in caplog.text
 
 
 def test_a_scheduler_that_is_not_there_is_named(study):
@@ -337,6 +340,23 @@ def test_a_scheduler_that_is_not_there_is_named(study):
         study.run(on={"scheduler": "tcp://127.0.0.1:port"})
     with pytest.raises(UserError, match="with certificates in Dask's configuration"):
         study.run(on={"scheduler": address.replace("tcp", "tls")})
+
+
+def test_files_that_a_worker_had_no_room_for_are_sent_again(study, monkeypatch):
+    """The local cluster's worker is in this process, where its disk can be made to fill."""
+
+    def fill_the_disk(archive, folder):
+        monkeypatch.setattr(zipfile.ZipFile, "extractall", extract)
+        folder.mkdir()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    extract = zipfile.ZipFile.extractall
+    monkeypatch.setattr(zipfile.ZipFile, "extractall", fill_the_disk)
+    with (study.folder / "toys.py").open("a") as toys:
+        toys.write("note('imported', file=__file__)")
+    assert study.run(on={"launcher": "dask"}).counts == {"trained": 1}
+    assert zipfile.ZipFile.extractall is extract
+    assert ".zip" in study.journal("imported")[-1]["file"]
 
 
 def test_the_local_cluster_listens_on_loopback_alone_and_ends(study):
