@@ -5,7 +5,7 @@ import sys
 import gymnasium as gym
 import pytest
 
-from tests.spec.files import cautions, refusal
+from tests.spec.files import TASK, cautions, refusal
 
 CODE = """
     import random
@@ -111,3 +111,41 @@ def test_what_would_spoil_the_result_silently_draws_a_caution(checked, right, wr
 )
 def test_the_rest_is_left_to_the_runs(checked, right, other):
     assert checked(cautions, right, other) == []
+
+
+@pytest.mark.parametrize(
+    ("kept", "is_lost"),
+    [
+        ("[(observation, 2 * weight)]", True),
+        ("SimpleNamespace(steps=[{'log_prob': 2 * weight}])", True),
+        ("[weight, (2 * weight).detach()]", False),
+    ],
+)
+def test_a_graph_that_a_checkpoint_would_drop_draws_a_caution(checked, kept, is_lost):
+    keeping = (
+        "import torch; from types import SimpleNamespace; "
+        f"weight = torch.ones(1, requires_grad=True); self.kept = {kept}; return 0\n"
+    )
+    found = checked(cautions, "return 0\n", keeping)
+    assert ["self.kept keeps tensors with their autograd" in c for c in found] == [True] * is_lost
+
+
+@pytest.mark.parametrize("parent", ["PPOAgent", "A2CAgent"])
+def test_a_method_that_a_rollout_never_calls_draws_a_caution(tmp_path, parent):
+    code = f"""
+        from rlverdict.agents import {parent}
+
+        class Shaped({parent}):
+            def learn(self, transition): ...
+            def end_episode(self): ...
+
+        class Looping(Shaped):
+            def advance(self, limit): ...
+    """
+    agents = "agents: {a: variants.Shaped, b: variants.Looping, c: a2c}"
+    text = f"{TASK}global_init_kwargs: {{n_steps: 4, fused: false}}\n{agents}"
+    try:
+        [caution] = cautions(tmp_path, text, {"variants.py": code})
+    finally:
+        sys.modules.pop("variants", None)
+    assert "Shaped defines learn and end_episode, which PPO and A2C never call" in caution

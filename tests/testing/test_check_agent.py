@@ -157,3 +157,33 @@ def test_each_fault_is_named_and_no_other(agent_class, complaint):
     _, *complaints = str(raised.value).splitlines()
     assert len(complaints) == 1
     assert complaint in complaints[0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_first_reinforce_gets_a_box_and_is_told_of_its_graphs():
+    """It declares no spaces, and logs its loss as a tensor."""
+    import torch
+
+    class Reinforce(Agent):
+        def __init__(self, env, **kwargs):
+            super().__init__(env, **kwargs)
+            self.net = torch.nn.Linear(env.observation_space.shape[0], env.action_space.n)
+            self.log_probs = []
+
+        def act(self, observation, h):
+            log_probs = self.net(torch.tensor(observation).float()).log_softmax(0)
+            self.log_probs.append(log_probs[action := int(log_probs.exp().multinomial(1))])
+            return action
+
+        def end_episode(self):
+            loss, self.log_probs = sum(self.log_probs), []
+            loss.backward()
+            self.log("loss", loss)
+            for weights in self.net.parameters():
+                weights.data, weights.grad = weights.data - 0.1 * weights.grad, None
+
+        def policy(self, observation, h=0):
+            return int(self.net(torch.tensor(observation).float()).argmax())
+
+    with pytest.raises(AssertionError, match=r"self\.log_probs keeps tensors with their autograd"):
+        check_agent(Reinforce, steps=400)

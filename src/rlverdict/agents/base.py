@@ -177,7 +177,7 @@ class Agent:
 
     def log(self, name: str, value: float) -> None:
         """Record a scalar at the current step. A `…loss` that is not finite ends the run."""
-        value = float(value)
+        value = float(value.detach() if hasattr(value, "detach") else value)  # or torch warns
         if name.endswith("loss") and not math.isfinite(value):
             raise Diverged(f"{name} is {value}")
         self.history.add_scalars(name, [self.history.steps], [value])

@@ -16,6 +16,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from rlverdict.agents.autograd import graph_caution
 from rlverdict.agents.base import Agent
 from rlverdict.common.errors import UserError
 from rlverdict.experiment.running import building, rollouts
@@ -139,7 +140,8 @@ def check_agent_methods(agent: Agent) -> list[str]:
             action = choose(agent, {})(agent.env.observe(), 0)
         if action is None:  # which many environments would take for some action
             raise UserError(f"{name}.{method} gave None. End it with `return action`.")
-    return [] if building.overrides(cls, "learn") else _misnamed_learn(cls)
+    cautions = [] if building.overrides(cls, "learn") else _misnamed_learn(cls)
+    return [*cautions, *filter(None, [graph_caution(agent)])]
 
 
 def _misnamed_learn(cls: type[Agent]) -> list[str]:

@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rlverdict.agents.autograd import graph_caution
 from rlverdict.agents.base import Agent, UnsupportedEnvironment
 from rlverdict.agents.budget import Budget
 from rlverdict.common.dotted import describe_exception
@@ -89,6 +90,9 @@ class _Subject:
     budget: Budget
 
     def first_accepted(self, envs: Any) -> Recipe | None:
+        """An agent that declares no spaces refuses one by tripping over it, so its error counts
+        only if it can be built for none."""
+        errors = []
         for env in envs:
             spec = EnvSpec.parse(env)
             recipe = Recipe(agent_class=self.agent_class, env=spec, init_kwargs=self.init_kwargs)
@@ -98,6 +102,10 @@ class _Subject:
             except UnsupportedEnvironment:
                 if len(envs) == 1:
                     raise
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
         return None
 
     @contextmanager
@@ -162,11 +170,18 @@ def _same_seed(subject: _Subject, recipe: Recipe, whole: Any) -> str:
 def _split_fit(subject: _Subject, recipe: Recipe, whole: Any) -> str:
     if not building.can_pause(building.agent_class_of(recipe)):
         return _NEVER_PAUSED
-    if subject.outcome(recipe, lambda agent: cloudpickle.loads(cloudpickle.dumps(agent))) != whole:
-        raise _Broken(
-            "pausing, and resuming from a checkpoint, changes the result. Keep all of training's "
-            "state in attributes, and let nothing depend on where advance() stops."
-        )
+    cure = (
+        "Keep all of training's state in attributes, and let nothing depend on where "
+        "advance() stops."
+    )
+
+    def resumed(agent: Agent) -> Agent:
+        nonlocal cure
+        cure = graph_caution(agent) or cure
+        return cloudpickle.loads(cloudpickle.dumps(agent))
+
+    if subject.outcome(recipe, resumed) != whole:
+        raise _Broken(f"pausing, and resuming from a checkpoint, changes the result. {cure}")
     return PASSED
 
 

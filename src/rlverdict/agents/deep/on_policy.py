@@ -28,6 +28,7 @@ from rlverdict.agents.deep.rollout import (
 from rlverdict.agents.deep.settings import OnPolicySettings
 from rlverdict.agents.distant_env import DistantEnv, reset_ahead, step_ahead
 from rlverdict.agents.history import Diverged
+from rlverdict.common.wording import listed
 from rlverdict.envs.making import time_limit
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ _LEARNING = (
     "_minibatches",
     "_modules",
 )
+_OF_THE_SHARED_LOOP = ("act", "learn", "end_episode")
 _PLAYING = ("reward_to_learn", "_collect", "_plan", "_outputs")
 
 
@@ -126,7 +128,20 @@ class OnPolicyAgent(DeepAgent):
             self._learn_if_due(is_fused)
 
     def cautions(self) -> list[str]:
-        """Legal settings that are probably a mistake. This does not count as reading the budget."""
+        return self._uncalled_methods() + self._short_budget()
+
+    def _uncalled_methods(self) -> list[str]:
+        uncalled = [name for name in _OF_THE_SHARED_LOOP if not is_as_shipped(self, [name])]
+        if not uncalled or not is_as_shipped(self, ["advance"]):  # its own loop may call them
+            return []
+        return [
+            f"{type(self).__name__} defines {listed(uncalled)}, which PPO and A2C never call: they "
+            "collect whole rollouts. Override update(batch) to change what is learnt, or "
+            "reward_to_learn(transition) to shape rewards."
+        ]
+
+    def _short_budget(self) -> list[str]:
+        """This does not count as reading the budget."""
         budget, size = self._budget, self.rollout.size
         longest = self.horizon or time_limit(self.env)
         if budget.steps:
