@@ -144,3 +144,21 @@ def test_a_grid_makes_an_agent_of_each_combination(project):
     assert "is x = 0.3, y = 0.7. Held-out score: " in printed
     means = project.table("summary").set_index("agent")["mean"].to_dict()
     assert means == pytest.approx({"bowl[x=0.3, y=0.7]": 0, "bowl[x=1, y=0.7]": -0.49}, abs=0.03)
+
+
+def test_evaluating_in_a_new_way_keeps_the_study_that_chose_the_fitted_agents(project):
+    project.write(BOWL)
+    project.run("compare", eval_horizon=2)
+    studies = project.record()["tuning"]
+    prune(project.output_dir)
+    project.run("evaluate", eval_horizon=6)
+    assert project.record()["tuning"] == studies
+    assert project.record()["cells"][0]["eval_horizon"] == 6
+    assert journal(project.output_dir)  # still the only one
+    assert "not fitted" in project.run("evaluate", seed=5, exit_code=1)
+
+
+def test_a_class_with_no_space_is_named_before_the_others_are_tuned(project):
+    project.write(BOWL + "      plain: tests.tuning.toys.Bowl\n      random:\n")
+    printed = project.run("tune", **{"tuning.n_trials": 1})
+    assert printed.startswith("plain has nothing to tune") and "random" not in printed

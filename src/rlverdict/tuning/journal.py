@@ -5,6 +5,8 @@ a kill leaves none RUNNING and loses none.
 """
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -14,10 +16,13 @@ from optuna.storages.journal import JournalFileBackend
 from rlverdict.common.errors import UserError
 from rlverdict.common.names import slug
 from rlverdict.experiment.runs import Identity
+from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
 
 _SIZE_OF_THE_STUDY = {"n_trials": 1, "timeout": None, "n_finalists": 1, "n_confirm": 0}
+_SCORING = "scoring"
+_TAKEN_FROM_THE_EXPERIMENT = ("horizon", "n_sim_curve", "policy_kwargs")
 
 
 class MissingStudy(UserError):
@@ -55,12 +60,32 @@ def open_study(path: Path, objective: Objective) -> optuna.Study:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)  # a kill may have torn the last line
+        path.touch()  # `scored_otherwise` goes by the last use
     storage = _storage(path)
     if storage.get_all_studies():
         return optuna.load_study(study_name=None, storage=storage)
-    return optuna.create_study(
+    study = optuna.create_study(
         study_name=objective.agent, storage=storage, direction=objective.direction
     )
+    scoring = {
+        cell.env: {key: getattr(cell.evaluation, key) for key in _TAKEN_FROM_THE_EXPERIMENT}
+        for cell in objective.configured({})
+    }
+    study.set_user_attr(_SCORING, to_json(scoring))
+    return study
+
+
+def scored_otherwise(objective: Objective, store_root: Path) -> Iterator[Objective]:
+    """The stored studies that differ from this one only in how the experiment evaluated at the
+    time, latest first."""
+    paths = (store_root / journal_path(objective)).parent.glob(f"{slug(objective.agent)}-*.log")
+    for path in sorted(paths, key=os.path.getmtime, reverse=True):
+        try:
+            earlier = replace(objective, scoring=read_study(path).user_attrs.get(_SCORING, {}))
+        except UserError:  # a damaged study that may be nothing to do with this one
+            continue
+        if journal_path(earlier).name == path.name:
+            yield earlier
 
 
 def read_study(path: Path, n_trials: int | None = None) -> optuna.Study:

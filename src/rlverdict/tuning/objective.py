@@ -40,6 +40,8 @@ class Objective:
     statistics: StatisticsSettings
     example: Mapping[str, Any] = field(default_factory=dict)
     """A point of the space that is known to build."""
+    scoring: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By environment, an earlier study's settings of evaluation, in place of the experiment's."""
 
     @property
     def agent(self) -> str:
@@ -119,6 +121,7 @@ class Objective:
             "n_sim": spec.n_sim,
             "n_sim_curve": cell.evaluation.n_sim_curve if has_curve else 1,
             "at": None,
+            **self.scoring.get(cell.env, {}),
         }
         eval_key = ("tuning", "eval_env") if spec.eval_env else cell.env_keys.get("train", ())
         return replace(

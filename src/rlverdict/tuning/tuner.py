@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,13 @@ from rlverdict.experiment.engine import Engine
 from rlverdict.experiment.facts import TuningFacts
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell
-from rlverdict.tuning.journal import MissingStudy, journal_path, open_study, read_study
+from rlverdict.tuning.journal import (
+    MissingStudy,
+    journal_path,
+    open_study,
+    read_study,
+    scored_otherwise,
+)
 from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
 from rlverdict.tuning.search import Rounds
@@ -35,6 +42,8 @@ def tune(
 ) -> dict[str, Tuned]:
     """With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The engine
     is then fit only to be closed."""
+    if not engine.may_train:
+        objectives = {name: _as_tuned(each, engine.store.root) for name, each in objectives.items()}
     paths = {engine.store.root / journal_path(each): each for each in objectives.values()}
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
@@ -63,6 +72,12 @@ def progress_of(objective: Objective, store_root: Path) -> tuple[Tuned | None, i
             if next(selection.rounds(), None) is None:
                 return _tuned(selection), 0
     return None, (spec.n_trials - n_done) * spec.n_fit + spec.n_finalists * spec.n_confirm
+
+
+def _as_tuned(objective: Objective, store_root: Path) -> Objective:
+    """Scoring fitted agents in a new way must not reopen the choice of their settings."""
+    candidates = chain([objective], scored_otherwise(objective, store_root))
+    return next((each for each in candidates if progress_of(each, store_root)[0]), objective)
 
 
 def _forgetting_failure(selection: Selection, path: Path) -> Rounds:

@@ -1,6 +1,6 @@
 """One experiment on one engine: tune, plan the runs, fit and evaluate them, gather the result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from rlverdict.experiment.engine import Engine, NotFitted
 from rlverdict.experiment.preflight import preflight
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell, Run
+from rlverdict.experiment.spec.built_ins import built_in_name
 from rlverdict.experiment.spec.models import Experiment
 from rlverdict.experiment.tabulate import Finished, scores_of
 from rlverdict.workflow.published import Published, read_published
@@ -75,22 +76,29 @@ class Comparison:
         if self.objectives:
             self.engine.check(c for c in self.untuned_cells if c.agent not in self.objectives)
 
-    def _give_cautions(self) -> None:
+    def _give_cautions(self, cells: Iterable[Cell]) -> None:
         """Only for cells that are new to the store, since building an agent may import torch."""
-        for cell in self.untuned_cells if self.engine.may_train else ():
-            if cell.agent not in self.objectives and not self.engine.store.find(cell.run(0)):
+        for cell in cells if self.engine.may_train else ():
+            if not self.engine.store.find(cell.run(0)):
                 for caution in preflight(cell):
                     self._remark(caution)
 
     @cached_property
     def tuned(self) -> "dict[str, Tuned]":
         self.check()
-        self._give_cautions()
+        self._give_cautions(c for c in self.untuned_cells if c.agent not in self.objectives)
         if not self.objectives:
             return {}
         from rlverdict.tuning.tuner import tune
 
-        return tune(self.objectives, self.engine)
+        for name in self.experiment.tunable_agents if self.engine.may_train else ():
+            is_built_in = built_in_name(self.experiment.agents[name].agent_class)
+            if name not in self.objectives and not is_built_in:
+                cure = "Give it a `search`, or say `tune: false`."
+                self._remark(f"{name} has nothing to tune, while others are tuned. {cure}")
+        tuned = tune(self.objectives, self.engine)
+        self._give_cautions(cell for each in tuned.values() for cell in each.cells)
+        return tuned
 
     @cached_property
     def cells(self) -> list[Cell]:
