@@ -47,7 +47,8 @@ def test_evaluate_scores_stored_agents_and_never_trains(study):
     study.run("fit")
     assert not (study.result_dir / "scores.csv").exists()
     other = {"eval_env.constructor": "bidding.Pays", "eval_env.params.scale": 10}
-    assert "4 reused" in study.run("evaluate", **other)
+    printed = study.run("evaluate", **other)
+    assert "4 reused" in printed and "Evaluation used Pays(scale=10), in place of" in printed
     assert scores_by_agent(study) == {"a": [40, 40], "b": [50, 50]}
     study.run("evaluate", at=2)
     assert scores_by_agent(study) == {"a": [2, 2], "b": [5, 5]}
@@ -184,3 +185,14 @@ def test_an_unchanged_rerun_is_quiet_and_needs_no_slow_library(project):
     assert done.stdout.endswith("set()\n")
     assert project.table("scores")["agent"].tolist() == ["é"]
     assert list(project.result_dir.glob("figures/*.pdf"))
+
+
+def test_a_second_params_option_would_drop_the_first_and_is_refused(study, monkeypatch):
+    monkeypatch.setattr(
+        sys, "argv", ["kedro", "run", "--params", "experiment=a", "--params=seed=1"]
+    )
+    assert "give --params once" in study.run(exit_code=2)
+
+
+def test_a_table_given_as_the_experiment_is_pointed_to_analyse(study):
+    assert "--params source=mine.csv" in study.run(experiment="mine.csv", exit_code=1)

@@ -192,3 +192,18 @@ def test_a_grid_makes_an_agent_of_every_combination_on_every_environment(tmp_pat
         for b in "xy"
         for env in ("FrozenLake-v1", "Taxi-v4")
     ]
+
+
+@pytest.mark.parametrize("env", ["{id: rlverdict/Chain-v0, params: {L: 7}}", "rlverdict/Chain-v0"])
+@pytest.mark.parametrize("in_suite", [False, True])
+def test_params_adjust_the_copy_that_an_absent_eval_env_stands_for(tmp_path, env, in_suite):
+    params = {"eval_env": {"params": {"fail_prob": 0.3}}}
+    text = f"envs: {{chain: {env}}}" if in_suite else f"train_env: {env}"
+    params = {"envs": {"chain": params}} if in_suite else params
+    cell = cells(tmp_path, f"{text}\nbudget: {{steps: 1}}\nagents: [random]", None, params)[
+        "random"
+    ]
+    trained = {"L": 7} if "L" in env else {}
+    assert (cell.recipe.env.id, cell.recipe.env.params) == ("rlverdict/Chain-v0", trained)
+    assert cell.evaluation.env.id == "rlverdict/Chain-v0"
+    assert cell.evaluation.env.params == trained | {"fail_prob": 0.3}

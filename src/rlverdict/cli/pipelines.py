@@ -11,6 +11,8 @@ import click
 from rlverdict.cli.command import port_option
 from rlverdict.common.installation import shipped_conf
 
+_EXAMPLE = "For example: rlverdict run --pipeline=compare --params experiment=mine.yml,n_fit=5"
+
 
 @click.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
@@ -20,7 +22,11 @@ def run(ctx: click.Context, arguments: tuple[str, ...]) -> None:
     _configure_kedro()
     from kedro.framework.cli.project import run as kedro_run
 
-    with kedro_run.make_context("run", list(arguments), ctx.parent) as parsed:
+    try:
+        parsed = kedro_run.make_context("run", list(arguments), ctx.parent)
+    except click.UsageError as error:
+        raise click.UsageError(f"{error.format_message()}\n{_EXAMPLE}", error.ctx) from None
+    with parsed:
         kedro_run.invoke(parsed)
 
 

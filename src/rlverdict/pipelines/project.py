@@ -4,6 +4,7 @@ A hook would do for `kedro run`, but kedro-viz drops hooks and would draw the de
 """
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -98,6 +99,7 @@ class ExperimentSession(KedroSession):
     def run(self, pipeline_name: str | None = None, **options: Any) -> dict[str, Any]:  # type: ignore[override]
         given = [pipeline_name] if pipeline_name else options.pop("pipeline_names", None)
         names = given or ["__default__"]
+        _refuse_repeated_params()
         self._context = None
         self.load_context()
         # Finished runs are always reused, and a file's existence does not show that it is current.
@@ -108,6 +110,12 @@ class ExperimentSession(KedroSession):
                 raise UserError("leave --runner out: --params n_jobs=N spreads runs over cores.")
             with checked_run(names, options):
                 return super().run(pipeline_names=names, **options)
+
+
+def _refuse_repeated_params() -> None:
+    """Kedro keeps only the last, so that the wrong experiment might run without a word."""
+    if sum(word.partition("=")[0] == "--params" for word in sys.argv) > 1:
+        raise click.UsageError("give --params once, with commas: --params experiment=a,n_fit=20")
 
 
 @contextmanager

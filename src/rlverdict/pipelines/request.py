@@ -22,6 +22,8 @@ from rlverdict.experiment.spec.overrides import override
 from rlverdict.experiment.spec.slips import refuse_experiment_slips
 from rlverdict.stats.settings import StatisticsSettings
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+
 
 class Rescoring(FrozenModel):
     """The parameters of the `evaluate` pipeline."""
@@ -122,6 +124,9 @@ def _experiment_file(name: Any, folders: Sequence[Path]) -> Path:
     if isinstance(name, Mapping):
         raise SettingError(("experiment",), "its keys need no prefix: write n_fit=20.")
     written = typed_path("" if name is None else str(name))
+    if written.suffix.lower() in _TABLE_SUFFIXES:
+        cure = f"To analyse it: --pipeline=analyse --params source={name}"
+        raise SettingError(("experiment",), f"this is a table, not a YAML file. {cure}")
     spellings = [*(f"{written}{suffix}" for suffix in YAML_SUFFIXES), str(written)]
     for spelling, folder in product(spellings, [Path(), *folders]):
         if (folder / spelling).is_file():

@@ -45,6 +45,8 @@ def _from_facts(facts: Facts) -> Iterator[str]:
         some = len(exact) < len(facts.cells) or published
         whose = f"Some or all scores of {names(exact)}" if some else "The scores"
         yield f"{whose} are exact expected returns, so they vary only with training."
+    if moved := [env.eval_env for env in facts.envs if env.eval_env]:
+        yield f"Evaluation used {names(moved)}, in place of the training environment."
     yield from _tuning(facts)
     if swept := [agent.sweep for agent in facts.agents if agent.sweep]:
         yield (

@@ -1,5 +1,6 @@
 """Values from `--params`, laid over the document that the files gave."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,11 @@ from rlverdict.experiment.spec.yaml_file import holds_text, parse_yaml
 
 
 def override(section: Section, overrides: Mapping[str, Any], parent: Key = ()) -> None:
-    for name, value in _with_dotted_names_rejoined(section, overrides).items():
+    rejoined = _with_dotted_names_rejoined(section, overrides)
+    for name in sorted(rejoined, key="eval_env".__eq__):  # last, as it may copy `train_env`
+        value = rejoined[name]
+        if name == "eval_env" and _only_adjusts(value) and section.get(name) is None:
+            section.put(name, _training_environment(section, parent), PARAMS)
         key, old = (*parent, name), section.get(name)
         if not isinstance(value, Mapping):
             section.put(name, _as_in_a_file(value, key), PARAMS)
@@ -28,6 +33,20 @@ def override(section: Section, overrides: Mapping[str, Any], parent: Key = ()) -
         elif not isinstance(old, Section) or name == "budget":
             section.put(name, Section(), PARAMS)
         override(section[name], value, key)
+
+
+def _only_adjusts(value: Any) -> bool:
+    return isinstance(value, Mapping) and not {"id", "constructor", "base_config"} & {*value}
+
+
+def _training_environment(section: Section, key: Key) -> Any:
+    """A copy of what `eval_env` stands for where it is left out."""
+    if key[:-1] != ("envs",):
+        return copy.deepcopy(section.get("train_env"))
+    own = Section()
+    for name in filter(section.__contains__, ("id", "constructor", "params", "wrappers")):
+        own.put(name, copy.deepcopy(section[name]), section.origins[name])
+    return own
 
 
 def _as_in_a_file(value: Any, key: Key) -> Any:
