@@ -39,6 +39,9 @@ def test_a_new_project_has_our_configuration_and_runs_its_example(tmp_path):
     for ours in (ROOT / "conf" / "base").rglob("*.yml"):
         expected = ours.read_text("utf-8").replace("experiment: cartpole", "experiment: example")
         assert (project / ours.relative_to(ROOT)).read_text("utf-8") == expected
+    example = project / "conf" / "base" / "experiments" / "example.yml"
+    schema = example.parent / example.read_text("utf-8").splitlines()[0].partition("$schema=")[2]
+    assert schema.read_bytes() == (ROOT / "docs" / "experiment.schema.json").read_bytes()
     kedro = [sys.executable, "-m", "kedro", "run", "--pipeline=compare", "--params", QUICK]
     assert "mine is better than random" in quietly(project, *kedro)
     assert (project / "data" / "08_reporting" / "example" / "report.html").is_file()

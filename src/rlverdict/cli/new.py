@@ -8,7 +8,7 @@ import click
 from rlverdict.cli.command import Command
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import write_whole
-from rlverdict.common.installation import own_command, shipped_conf
+from rlverdict.common.installation import own_command, shipped_conf, shipped_schema
 
 _TEMPLATE = Path(__file__).with_name("template")
 
@@ -39,4 +39,5 @@ def _project_files() -> dict[str, bytes]:
     files |= {path.relative_to(_TEMPLATE).as_posix(): path.read_bytes() for path in own}
     parameters = "conf/base/parameters.yml"
     files[parameters] = re.sub(rb"(?m)^experiment: .*", b"experiment: example", files[parameters])
+    files["conf/experiment.schema.json"] = shipped_schema().read_bytes()
     return files | {"conf/local/.gitkeep": b""}

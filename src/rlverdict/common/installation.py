@@ -20,6 +20,11 @@ def shipped_conf() -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parents[1] / "conf"
 
 
+def shipped_schema() -> Path:
+    """The experiment file's JSON Schema, which a wheel also carries."""
+    return shipped_conf().parent / "docs" / "experiment.schema.json"
+
+
 def own_command(*arguments: str, folder: Path | None = None) -> str:
     """`rlverdict ARGUMENTS`, spelt to work in the user's shell, here or in `folder`."""
     folder = folder or Path.cwd()

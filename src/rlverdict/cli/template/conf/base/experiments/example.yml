@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../experiment.schema.json
 description: My own Q-learning against optimistic exploration and chance, on a chain
 seed: 0
 n_fit: 10 # independent runs of each agent
