@@ -113,7 +113,8 @@ def test_the_command_names_a_failure_and_exits_non_zero(study, project):
     study.write()
     study.fault("raises")
     output = project.run(exit_code=1)
-    assert "faulty on Walk, run 1 failed at step 130: KeyError" in output
+    assert "faulty on Walk, run 0 failed at step 130: KeyError" in output
+    assert "- faulty on Walk, run 1 failed at step 130 (seed" in output
     assert "Traceback" not in output
     assert project.record()["runs"] == {"trained": 2, "reused": 0, "failed": 2}
     assert "KeyError" in (project.result_dir / "report.html").read_text()
