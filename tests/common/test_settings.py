@@ -110,6 +110,7 @@ def test_suggestions():
     ("source", "name", "message"),
     [
         ("", "common_probe.", "is not a dotted name"),
+        ("", "pigmeat.Thing", "no module 'pigmeat'. Put it beside"),  # a little like pygments
         ("", "common_prob.Thing", "no module 'common_prob'. Did you mean 'common_probe'"),
         ("import not_installed_x", "common_probe.Thing", "needs 'not_installed_x'"),
         ("\n1 / 0", "common_probe.Thing", r"ZeroDivisionError.*common_probe.py, line 2"),

@@ -5,7 +5,8 @@ import sys
 import gymnasium as gym
 import pytest
 
-from tests.spec.files import TASK, cautions, refusal
+from rlverdict.experiment.preflight import distinct_cautions, preflight
+from tests.spec.files import TASK, cautions, cells, refusal
 
 CODE = """
     import random
@@ -137,7 +138,7 @@ def test_a_method_that_a_rollout_never_calls_draws_a_caution(tmp_path, parent):
 
         class Shaped({parent}):
             def learn(self, transition): ...
-            def end_episode(self): ...
+            def loss(self, batch): ...
 
         class Looping(Shaped):
             def advance(self, limit): ...
@@ -148,4 +149,12 @@ def test_a_method_that_a_rollout_never_calls_draws_a_caution(tmp_path, parent):
         [caution] = cautions(tmp_path, text, {"variants.py": code})
     finally:
         sys.modules.pop("variants", None)
-    assert "Shaped defines learn and end_episode, which PPO and A2C never call" in caution
+    assert "Shaped defines learn and loss, which PPO and A2C never call" in caution
+
+
+def test_a_sweep_gives_each_caution_once(tmp_path):
+    agents = "agents: {a: {agent_class: ppo, grid: {gamma: [0.5, 0.9], n_steps: [64, 128]}}}"
+    found = distinct_cautions(
+        (cell, preflight(cell)) for cell in cells(tmp_path, TASK + agents).values()
+    )
+    assert ["= 64 steps" in caution for caution in found] == [True, False]

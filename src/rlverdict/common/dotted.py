@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+from difflib import get_close_matches
 from typing import Any
 
 from rlverdict.common.bytecode import users_code_from_source
@@ -34,7 +35,9 @@ def _import_module(name: str) -> Any:
             raise UserError(f"module '{name}' needs '{missing}', which is not installed.") from None
         parent, _, last = missing.rpartition(".")
         folders = getattr(sys.modules[parent], "__path__", []) if parent else None
-        hint = did_you_mean(last, (found.name for found in pkgutil.iter_modules(folders)))
+        names = [found.name for found in pkgutil.iter_modules(folders)]
+        # Among all that is installed, something is always loosely alike.
+        hint = did_you_mean(last, names if parent else get_close_matches(last, names, cutoff=0.8))
         cure = hint or "Put it beside the experiment file, or install it."
         raise UserError(f"there is no module '{missing}'. {cure}") from None
     except (Exception, SystemExit) as error:

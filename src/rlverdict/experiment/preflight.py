@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -57,6 +57,15 @@ def preflight(cell: Cell) -> list[str]:
         with blaming(where, "cautions()"):
             cautions += agent.cautions()
         return [f"{cell.agent} on {cell.env}: {caution}" for caution in cautions]
+
+
+def distinct_cautions(found: Iterable[tuple[Cell, list[str]]]) -> list[str]:
+    """Of the combinations of a sweep that share a caution, the first stands for all."""
+    first: dict[tuple[str, str], str] = {}
+    for cell, cautions in found:
+        for caution in cautions:
+            first.setdefault((cell.declared_as, caution.removeprefix(cell.agent)), caution)
+    return list(first.values())
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pandas as pd
 from rlverdict.common.errors import SettingError, under_key
 from rlverdict.experiment.cells import cells_of
 from rlverdict.experiment.engine import Engine, NotFitted
-from rlverdict.experiment.preflight import preflight
+from rlverdict.experiment.preflight import distinct_cautions, preflight
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell, Run
 from rlverdict.experiment.spec.built_ins import built_in_name
@@ -78,10 +78,10 @@ class Comparison:
 
     def _give_cautions(self, cells: Iterable[Cell]) -> None:
         """Only for cells that are new to the store, since building an agent may import torch."""
-        for cell in cells if self.engine.may_train else ():
-            if not self.engine.store.find(cell.run(0)):
-                for caution in preflight(cell):
-                    self._remark(caution)
+        if self.engine.may_train:
+            new = (cell for cell in cells if not self.engine.store.find(cell.run(0)))
+            for caution in distinct_cautions((cell, preflight(cell)) for cell in new):
+                self._remark(caution)
 
     @cached_property
     def tuned(self) -> "dict[str, Tuned]":

@@ -1,7 +1,9 @@
 """A few steps with every agent and environment, to find faults and to time a run."""
 
+import re
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -12,7 +14,7 @@ from statistics import fmean
 from threadpoolctl import threadpool_limits
 
 from rlverdict.agents.budget import Limit
-from rlverdict.experiment.preflight import blaming, preflight
+from rlverdict.experiment.preflight import blaming, distinct_cautions, preflight
 from rlverdict.experiment.running import building, rollouts
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Cell
@@ -50,7 +52,7 @@ def rehearse(comparison: Comparison) -> list[Rehearsal]:
     for (agent, _), group in groups.items():
         cells = list(group)
         timed = list(filter(None, map(_seconds_per_run, dict.fromkeys((cells[0], cells[-1])))))
-        cautions = [caution for own in group.values() for caution in own]
+        cautions = distinct_cautions(group.items())
         seconds = fmean(timed) if timed else None
         rehearsals.append(Rehearsal(cells, seconds, cautions, tuning_runs.get(agent, 0)))
     return rehearsals
@@ -75,10 +77,13 @@ def _seconds_per_run(cell: Cell) -> float | None:
     with (
         blaming(("agents", cell.declared_as), f"a few steps on {cell.env}"),
         threadpool_limits(1),
+        warnings.catch_warnings(),
         borrowed_globals(run.seed),
         closing(building.build_agent(cell.recipe, run.seed, budget)) as agent,
         closing(cell.evaluation.env.make()) as env,
     ):
+        for caution in agent.cautions():  # they are printed below the table
+            warnings.filterwarnings("ignore", re.escape(caution))
         arguments, history = building.fit_arguments(agent, cell.recipe), agent.history
         end = budget.limit(budget.amount)
         agent.advance(end.or_sooner(Limit(steps=1)), **arguments)  # imports and allocates

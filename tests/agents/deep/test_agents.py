@@ -272,3 +272,15 @@ def test_the_torch_path_imports_no_compiler():
         "print('torch._dynamo' in sys.modules or 'numba' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_variant_need_not_return_scalars():
+    class Quiet(PPOAgent):
+        n_updates = 0
+
+        def update(self, batch):
+            self.n_updates += 1
+
+    agent = Quiet("CartPole-v1", budget={"steps": 8}, n_steps=4, fused=False)
+    agent.fit()
+    assert agent.n_updates == 2

@@ -129,7 +129,7 @@ class OffPolicyAgent(DeepAgent):
     def _train(self) -> None:
         with self._training_mode():
             for _ in range(self.settings.updates_per_round):
-                for name, value in self.update(self._batch()).items():
+                for name, value in (self.update(self._batch()) or {}).items():
                     self._sums[name] = self._sums.get(name, 0.0) + value
                 self.n_updates += 1
 

@@ -45,6 +45,7 @@ _LEARNING = (
     "_modules",
 )
 _OF_THE_SHARED_LOOP = ("act", "learn", "end_episode")
+_OF_OTHER_AGENTS = ("loss", "train")  # what a variant of DQN, or of Stable-Baselines3, overrides
 _PLAYING = ("reward_to_learn", "_collect", "_plan", "_outputs")
 
 
@@ -132,6 +133,8 @@ class OnPolicyAgent(DeepAgent):
 
     def _uncalled_methods(self) -> list[str]:
         uncalled = [name for name in _OF_THE_SHARED_LOOP if not is_as_shipped(self, [name])]
+        if is_as_shipped(self, _LEARNING):  # then nothing of the subclass's can call these
+            uncalled += [name for name in _OF_OTHER_AGENTS if hasattr(type(self), name)]
         if not uncalled or not is_as_shipped(self, ["advance"]):  # its own loop may call them
             return []
         return [
@@ -199,7 +202,7 @@ class OnPolicyAgent(DeepAgent):
         else:
             batch = self._batch(estimates)
             with self._training_mode():
-                scalars = self.update(batch)
+                scalars = self.update(batch) or {}
             self.optimizer.require_finite_weights()
         for name, value in scalars.items():
             self.log(name, value)
