@@ -71,8 +71,9 @@ def test_an_unsaveable_environment_resumes_at_an_episode_boundary(study):
     assert resumed.stored.manifest.steps == 300
 
 
-def test_an_agent_can_say_that_its_resume_is_inexact(study):
-    study.use("Forgetful", checkpoint={"every_steps": 250})
+@pytest.mark.parametrize("agent", ["Forgetful", "GraphKeeper"])
+def test_a_resume_that_loses_part_of_the_agent_is_inexact(study, agent):
+    study.use(agent, checkpoint={"every_steps": 250})
     assert study.run().stored.manifest.exact
     for path in (*study.files("manifest.json"), *study.files("*300.ckpt")):
         path.unlink()

@@ -235,6 +235,13 @@ class Forgetful(Learner):
         vars(self).update(state, resumed_exactly=False)
 
 
+class GraphKeeper(Learner):
+    def end_episode(self):
+        import torch
+
+        self.log_probs = [torch.ones(1, requires_grad=True).log()]
+
+
 class Unloadable(Learner):
     def __setstate__(self, state):
         raise RuntimeError("not today")

@@ -59,7 +59,7 @@ def test_unequal_treatment_is_said_beside_the_verdicts():
     for sentence in [
         "Training budgets differ: 1,000 steps for a; 5 episodes for b.",
         "The results of c were made elsewhere",
-        "2 runs of a resumed from the start of an episode",
+        "2 runs of a resumed from a checkpoint that could not hold",
         "1 run of a stopped before the end",
     ]:
         assert sentence in page["verdicts"]

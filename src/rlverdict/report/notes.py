@@ -55,8 +55,8 @@ def _from_facts(facts: Facts) -> Iterator[str]:
         )
     if resumed := _runs(facts, lambda cell: cell.inexact_resumes):
         yield (
-            f"{resumed} resumed from the start of an episode, because the environment could not "
-            "be saved. Without the interruption the numbers would differ."
+            f"{resumed} resumed from a checkpoint that could not hold all of the environment or "
+            "of the agent. Without the interruption the numbers would differ."
         )
     if stopped := _runs(facts, lambda cell: cell.stopped_early):
         yield f"{stopped} stopped before the end of the budget."

@@ -46,8 +46,9 @@ def horizon_of(agent: Agent, env: gym.Env, declared: int | None) -> int:
     if horizon is None:
         raise SettingError(
             ("eval_horizon",),
-            "the environment has no time limit and the agent no horizon, so an evaluation "
-            "might never end. Add a limit, such as eval_horizon: 200.",
+            "the environment declares no time limit (by TimeLimit or max_episode_steps) and the "
+            "agent no horizon, so an evaluation might never end. Add a limit, such as "
+            "eval_horizon: 200.",
         )
     return min(horizon, limit or horizon)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rlverdict.agents.autograd import graph_caution
 from rlverdict.agents.base import Agent
 from rlverdict.collectors.callback_runner import CallbackRunner
 from rlverdict.common.files import checksum, write_whole
@@ -94,6 +95,8 @@ def save_checkpoint(
     run_folder: Path, state: TrainingState, trace: Trace, collected: dict[str, int], keep: int
 ) -> None:
     payload, holds_environment = _pickled(state)
+    if graph_caution(state.agent):
+        trace = trace.model_copy(update={"exact": False})
     header = Header(
         trace=trace,
         holds_environment=holds_environment,
