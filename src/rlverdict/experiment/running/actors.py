@@ -1,7 +1,6 @@
 """`n_actors`: a run's copies of the environment, shared out among processes of their own."""
 
 import pickle
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,17 +13,12 @@ from rlverdict.agents.base import Agent
 from rlverdict.agents.distant_env import Call, DistantEnv, whole_pickle
 from rlverdict.agents.training_env import returned
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.running import building
+from rlverdict.experiment.running import building, in_actor
 from rlverdict.experiment.running.messages import Actor, Channel, Died
-from rlverdict.experiment.running.randomness import GlobalState, global_state, has_drawn_since
+from rlverdict.experiment.running.randomness import global_state, has_drawn_since
 from rlverdict.experiment.runs import Cell, Identity
-from rlverdict.experiment.user_code import refuse_edited_code
 
 _SECONDS_TO_CLOSE = 5
-_DRAWS_GLOBALLY = (
-    "the environment uses a global random generator, which actors cannot share. "
-    "Have it draw from self.np_random, or remove n_actors."
-)
 
 
 def actors_wanted(cell: Cell) -> int:
@@ -48,7 +42,7 @@ def actor_cautions(cell: Cell, agent: Agent) -> list[str]:
 @contextmanager
 def acting(agent: Agent, cell: Cell, channel: Channel) -> Iterator[None]:
     """Move the agent's environments into actors, which end with the block."""
-    n_copies = getattr(agent, "copies_for_actors", 0) if cell.n_actors else 0
+    n_copies = getattr(agent, "copies_for_actors", 0)
     with ExitStack() as started:
         actors = [
             started.enter_context(closing(channel.start_actor()))
@@ -56,13 +50,17 @@ def acting(agent: Agent, cell: Cell, channel: Channel) -> Iterator[None]:
         ]
         team = _Team(actors)
         started.callback(team.dismiss)
-        for copy in range(n_copies):
-            _hand_over(agent, copy, team, cell.identity)
+        # One for each actor at a time: a simulator may be too large or scarce to have each twice.
+        for first in range(0, n_copies, cell.n_actors):
+            copies = range(first, min(first + cell.n_actors, n_copies))
+            for copy in copies:
+                _hand_over(agent, copy, team, cell.identity)
+            for copy in copies:
+                returned(team.answer(team.actor_of(copy)))
         yield
 
 
 def _hand_over(agent: Agent, copy: int, team: "_Team", code: Identity) -> None:
-    """One at a time, since a simulator may be too large or too scarce to have each twice."""
     before = global_state()
     training_env = agent.envs[copy] if copy < len(agent.envs) else agent.add_env()
     with closing(training_env.env) as env:
@@ -70,11 +68,10 @@ def _hand_over(agent: Agent, copy: int, team: "_Team", code: Identity) -> None:
             make: Callable[[], gym.Env] = partial(pickle.loads, whole_pickle(env))
         except Exception:  # nor was it in any checkpoint, so it is as good as new
             if has_drawn_since(before):
-                raise UserError(_DRAWS_GLOBALLY) from None
+                raise UserError(in_actor.DRAWS_GLOBALLY) from None
             make = agent.env_factory
         training_env.env = DistantEnv(env, copy, team.ask)
-    team.actor_of(copy).ask(partial(_adopt, copy, make, code))
-    returned(team.answer(team.actor_of(copy)))
+    team.actor_of(copy).ask(partial(in_actor.adopt, copy, make, code.dotted_names, code.modules))
 
 
 class _Team:
@@ -89,7 +86,7 @@ class _Team:
         for copy, call in calls.items():
             shares.setdefault(self.actor_of(copy), {})[copy] = call
         for actor, share in shares.items():
-            actor.ask(partial(_serve, share))
+            actor.ask(partial(in_actor.serve, share))
         answers: dict[int, Any] = {}
         for actor in shares:
             own, said = self.answer(actor)
@@ -108,52 +105,8 @@ class _Team:
     def dismiss(self) -> None:
         """Let the environments close, though not at any length: one may be stuck in a step."""
         for actor in self._actors:
-            actor.ask(_close_all)
+            actor.ask(in_actor.close_all)
         for actor in self._actors:
             with suppress(Died, TimeoutError):
-                while actor.answer(_SECONDS_TO_CLOSE) is not None:  # a late answer to `_serve`
+                while actor.answer(_SECONDS_TO_CLOSE) is not None:  # a late answer to a step
                     pass
-
-
-# In an actor's process
-
-_copies: dict[int, gym.Env] = {}
-_untouched_generators: GlobalState = {}
-
-
-def _adopt(copy: int, make: Callable[[], gym.Env], code: Identity, channel: Channel) -> Any:
-    try:
-        refuse_edited_code(code.dotted_names, code.modules)
-        _copies[copy] = make()
-    except Exception as error:
-        return _sendable(error)
-    _untouched_generators.update(global_state())
-    return copy
-
-
-def _serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], list[str]]:
-    answers = {}
-    with warnings.catch_warnings(record=True) as caught:
-        for copy, call in calls.items():
-            try:
-                answers[copy] = call(_copies[copy])
-            except Exception as error:
-                answers[copy] = _sendable(error)
-    if has_drawn_since(_untouched_generators):
-        answers = dict.fromkeys(calls, UserError(_DRAWS_GLOBALLY))
-    return answers, [str(each.message) for each in caught if each.category is UserWarning]
-
-
-def _close_all(channel: Channel) -> None:
-    for env in _copies.values():
-        with suppress(Exception):
-            env.close()
-
-
-def _sendable(error: Exception) -> Exception:
-    try:
-        sent: Exception = pickle.loads(pickle.dumps(error))
-    except Exception:
-        sent = RuntimeError(f"{type(error).__name__}: {error}")
-    sent.add_note("In an actor:\n" + "".join(traceback.format_exception(error)))
-    return sent
