@@ -52,5 +52,5 @@ def _perform(
 ) -> tuple[Ending, Array]:
     target = np.zeros(shape, dtype)
     blank(target)
-    arrays = [np.load(cargo[i], mmap_mode="r") if isinstance(i, str) else i for i in inputs]
-    return work.perform(channel, target, arrays), target
+    arrays = (np.load(cargo[i], mmap_mode="r") if isinstance(i, str) else i for i in inputs)
+    return work.perform(channel, lambda: [target, *arrays]), target

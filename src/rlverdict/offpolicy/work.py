@@ -47,10 +47,14 @@ class Work:
         return []
 
     def __call__(self, channel: Channel) -> Ending:
-        inputs = [file.slices()[index] for file, index in self.inputs]
-        return self.perform(channel, self.target.slices("r+")[self.index], inputs)
+        return self.perform(channel, self._mapped)
 
-    def perform(self, channel: Channel, target: Array, inputs: Sequence[Array]) -> Ending:
+    def _mapped(self) -> list[Array]:
+        inputs = [file.slices()[index] for file, index in self.inputs]
+        return [self.target.slices("r+")[self.index], *inputs]
+
+    def perform(self, channel: Channel, open_arrays: Callable[[], Sequence[Array]]) -> Ending:
+        """`open_arrays` gives the target and then the inputs. A fault there is a failure too."""
         began, step = time.perf_counter(), 0
 
         def reached(now: int) -> None:
@@ -63,6 +67,7 @@ class Work:
         try:
             search_beside(self.cell.folders)
             refuse_edited_code(self.code.dotted_names, self.code.modules)
+            target, *inputs = open_arrays()
             with borrowed_globals(self.seed):
                 self.fill(target, reached, *inputs)
         except (Exception, SystemExit) as error:
