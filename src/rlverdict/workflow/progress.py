@@ -99,9 +99,8 @@ class ProgressBar(Watcher):
     def _name_failure(self, run: Run, failure: Failure) -> None:
         """Once for each cause; the summary counts them all."""
         place = _place_in_users_code(failure.traceback)
-        if (
-            cause := (run.cell.declared_as, run.cell.env, failure.message, place)
-        ) not in self._causes:
+        cause = run.cell.declared_as, run.cell.env, failure.message, place
+        if cause not in self._causes:
             self._causes.add(cause)
             self.remarked(
                 f"{run} {failure.status} at step {failure.step:,}: {failure.message}{place}"
