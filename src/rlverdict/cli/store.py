@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rlverdict.cli.command import Command, port_option
+from rlverdict.common.wording import counted
 
 if TYPE_CHECKING:
     from rlverdict.experiment.store.inventory import Entry
@@ -70,7 +71,7 @@ def _listed(entries: "list[Entry]") -> "list[Entry]":
 
 
 def _amount(entries: "list[Entry]") -> str:
-    return f"{len(entries)} run{'s' * (len(entries) != 1)}, {_size(sum(e.size for e in entries))}"
+    return f"{counted(len(entries), 'run')}, {_size(sum(e.size for e in entries))}"
 
 
 def _size(n_bytes: int) -> str:

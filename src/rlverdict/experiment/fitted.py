@@ -8,6 +8,7 @@ from typing import Any, overload
 from rlverdict.agents.base import Agent
 from rlverdict.agents.budget import Budget
 from rlverdict.common.errors import UserError
+from rlverdict.common.wording import counted
 from rlverdict.experiment.running.job import RECIPE_PICKLE
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Recipe
@@ -43,7 +44,7 @@ class FittedAgents(Sequence[Agent]):
         return self._loaded[folder]
 
     def __repr__(self) -> str:
-        return f"<{len(self)} fitted agent{'s' * (len(self) != 1)}>"
+        return f"<{counted(len(self), 'fitted agent')}>"
 
     def close(self) -> None:
         """Close the environments of the agents loaded so far."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import locked
 from rlverdict.common.installation import own_command
+from rlverdict.common.wording import counted
 from rlverdict.experiment.engine import Engine
 from rlverdict.experiment.facts import RunCounts
 from rlverdict.experiment.launchers.signals import interrupt, on_interrupt
@@ -79,7 +80,7 @@ class Invocation:
             finally:
                 self._close_tracker(status)  # under the result's lock, as it uploads those files
         if n_failed:
-            raise RunsFailed(f"{n_failed} run{'s' * (n_failed > 1)} failed. A rerun retries them.")
+            raise RunsFailed(f"{counted(n_failed, 'run')} failed. A rerun retries them.")
 
     def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
         """Called once Kedro has chosen the nodes."""

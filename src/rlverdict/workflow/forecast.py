@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
+from rlverdict.common.wording import counted
 from rlverdict.stats.power import detectable_gap
 from rlverdict.stats.settings import FEWEST_RUNS
 from rlverdict.workflow.comparison import Comparison
@@ -65,7 +66,7 @@ def _cost(n_runs: int, seconds: float, workers: int) -> str:
     workers = min(workers, n_runs)
     share = seconds / workers
     amount = "under a second" if share < 1 else f"roughly {_duration(share)}"
-    on_workers = f"on {workers} worker{'s' * (workers > 1)}"
+    on_workers = f"on {counted(workers, 'worker')}"
     return f"What is left takes {amount} {on_workers}, judging by its first steps."
 
 
