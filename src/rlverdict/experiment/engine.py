@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from rlverdict.common.errors import UserError
+from rlverdict.common.wording import counted
 from rlverdict.experiment.facts import Failure, RunCounts
 from rlverdict.experiment.launchers.base import Launcher, Lost, Task
 from rlverdict.experiment.options import RunOptions
@@ -128,16 +129,16 @@ class Engine:
         return Outcome(stored, stored.scores(job.run) if stored and job.evaluate else None)
 
     def _explain(self, untrained: list[Run]) -> None:
-        reasons = Counter(filter(None, map(self.store.why_not_reused, untrained)))
+        reasons = self.store.why_not_reused(untrained)
         if untrained and not self.may_train:
-            more = f" and {len(untrained) - 1} more runs are" if len(untrained) > 1 else " is"
+            more = f" and {counted(len(untrained) - 1, 'more run')} are" if untrained[1:] else " is"
             because = f" ({next(iter(reasons))})" if reasons else ""
             raise NotFitted(
                 f"{untrained[0]}{more} not fitted with these settings{because}. "
                 "Run the fit or compare pipeline first."
             )
         for reason, n_runs in reasons.items():
-            self._remark(f"Redoing {n_runs} run{'s' * (n_runs > 1)}: {reason}.")
+            self._remark(f"Redoing {counted(n_runs, 'run')}: {reason}.")
 
     def _remark(self, text: str) -> None:
         for watcher in self.watchers:

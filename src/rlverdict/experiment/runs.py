@@ -69,6 +69,13 @@ class Identity:
         forget_edited_modules(modules)
         return cls(digest(reduced, modules), frozenset(fingerprint.dotted_names), modules)
 
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """`modules` with ours as one, which is how a user thinks of them."""
+        ours = {n: code for n, code in self.modules.items() if n.partition(".")[0] == "rlverdict"}
+        others = {name: digest(code) for name, code in self.modules.items() if name not in ours}
+        return others | ({"rlverdict": digest(ours)} if ours else {})
+
 
 def registration(env: EnvSpec) -> Any:
     """What an id stands for, which its owner can change without touching the class."""

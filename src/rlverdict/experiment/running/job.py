@@ -155,6 +155,7 @@ def _seal(
         uses_pickle=any(name.endswith(PICKLED_SUFFIXES) for name in checksums),
         optimal_return=best_return,
         versions=versions(),
+        sources=run.cell.identity.sources,
     )
     write_record(folder.path / MANIFEST, manifest)
     return StoredRun(folder.path, manifest)

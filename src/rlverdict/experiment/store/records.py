@@ -57,6 +57,8 @@ class Manifest(Trace):
     live objects."""
     optimal_return: float | None
     versions: dict[str, str]
+    sources: dict[str, str] = {}
+    """A digest of each module behind the run's key, to name the one whose edit retrains it."""
 
 
 class Scored(Record):

@@ -1,12 +1,16 @@
 """Finding what is already stored for a run."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePosixPath
 
 from rlverdict.common.files import is_intact
-from rlverdict.experiment.runs import Run
+from rlverdict.common.wording import listed
+from rlverdict.experiment.runs import FINAL, Run
 from rlverdict.experiment.store.checkpoints import Checkpoint, checkpoints_in
+from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.experiment.store.records import MANIFEST, Manifest, Scores, Trace, read_record
 
 
@@ -45,8 +49,24 @@ class RunStore:
                 return StoredRun(folder, manifest)
         return None
 
-    def why_not_reused(self, run: Run) -> str | None:
-        """For a run that `find` did not find, a reason that the user would not guess."""
+    def why_not_reused(self, runs: Sequence[Run]) -> Counter[str]:
+        """For runs that `find` did not find, the reasons that the user would not guess."""
+        lineages = cache(self._lineages_by_index)  # or many runs would each list all the others
+
+        def reason(run: Run) -> str | None:
+            if run.purpose != FINAL or (self.root / run.lineage).exists():
+                return self._shortfall(run)
+            return _edit_since(lineages(run.lineage.parent).get(str(run.index), []), run)
+
+        return Counter(filter(None, map(reason, runs)))
+
+    def _lineages_by_index(self, cell_folder: PurePosixPath) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for lineage in (self.root / cell_folder).glob("*-*"):
+            found.setdefault(lineage.name.partition("-")[0], []).append(lineage)
+        return found
+
+    def _shortfall(self, run: Run) -> str | None:
         for folder in self._variants(run):
             if not (folder / MANIFEST).exists():
                 continue
@@ -73,6 +93,19 @@ class RunStore:
         own = self.path(run)
         yield own
         yield from sorted(path for path in own.parent.glob("[0-9]*") if path != own)
+
+
+def _edit_since(lineages: list[Path], run: Run) -> str | None:
+    """Names the code that differs from the latest stored run with the same settings and seed."""
+    paths = [path for lineage in lineages for path in lineage.glob(f"*/{MANIFEST}")]
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        manifest, now = read_record(Manifest, path), run.cell.identity.sources
+        if manifest and (manifest.seed, manifest.recipe) == (run.seed, to_json(run.cell.recipe)):
+            edited = sorted(
+                name for name, was in manifest.sources.items() if now.get(name, was) != was
+            )
+            return f"the code of {listed(edited)} has changed" if edited else None
+    return None
 
 
 def damaged(folder: Path, trace: Trace) -> Path | None:
