@@ -55,6 +55,10 @@ def test_a_sweep_is_chosen_on_even_runs_and_compared_in_pairs_on_odd_ones(projec
         best = final[:2, ::2].mean(axis=1).argmax()
         assert np.isnan(final[2]).all() and pair.n_a == 5
         assert pair.p == pytest.approx(stats.ttest_rel(final[best, 1::2], final[3, 1::2]).pvalue)
+    # Once for both objectives; the third configuration overflows before its first checkpoint.
+    page = (project.output_dir / "08_reporting/study/report.html").read_text()
+    cells = re.findall(r"<t[dh][^>]*>([^<]*)", page[page.index("Budget per run") :])
+    assert (cells[6:8], cells[12:14]) == (["30", "7,500"], ["10", "3,000"])
     [chart] = charts
     assert chart.key == "sensitivity_alpha_w" and len(chart.panels) == 2
     assert "diverged" in chart.legend[-1].style.label

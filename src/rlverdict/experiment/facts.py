@@ -57,6 +57,12 @@ class CellFacts(Record):
     grid_policy: GridPolicy | None = None
 
 
+class Effort(Record):
+    runs: int
+    steps: int | None
+    seconds: float | None
+
+
 class AgentFacts(Record):
     name: str
     agent_class: str | None = None
@@ -67,6 +73,8 @@ class AgentFacts(Record):
     sweep: str | None = None
     """The agent whose `grid:` this one is a combination of."""
     sweep_values: dict[str, Any] = {}
+    effort: Effort | None = None
+    """All of its training, where the rows of the scores do not add up to that."""
 
 
 class EnvFacts(Record):

@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.wording import counted, listed
-from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts, Facts, FailedRun, Failure
+from rlverdict.experiment.facts import (
+    AgentFacts,
+    CellFacts,
+    Effort,
+    EnvFacts,
+    Facts,
+    FailedRun,
+    Failure,
+)
 from rlverdict.experiment.provenance import git_commit
 from rlverdict.experiment.result import Result, Tables, table
 from rlverdict.experiment.spec.offpolicy import Objective
@@ -117,6 +125,7 @@ class Findings:
                 )
             )
             unswept: dict[str, Any] = {"name": entry, "sweep": None, "sweep_values": {}}
+            unswept["effort"] = self._effort(entry)
             agents[entry] = self._agent_facts(own).model_copy(update=unswept)
         tables = Tables(
             pd.concat(scores, ignore_index=True),
@@ -207,6 +216,18 @@ class Findings:
             sweep=cell.declared_as if cell.sweep_values else None,
             sweep_values=to_json(cell.sweep_values),
         )
+
+    def _effort(self, entry: str) -> Effort:
+        """Of all its configurations. Each learns once, however many objectives then score it."""
+        design, scores = self.sweep.design, self.whole.tables.scores
+        own = {
+            c: each.cell.agent
+            for c, each in enumerate(design.configurations)
+            if each.cell.declared_as == entry
+        }
+        steps = scores[scores["agent"].isin(own.values())].groupby(["agent", "run"])["steps"].max()
+        seconds = self.sweep.policies.records()["seconds"][list(own), : design.n_runs]
+        return Effort(runs=len(steps), steps=int(steps.sum()), seconds=float(seconds.sum()))
 
     def _notes(self, failures: list[FailedRun]) -> Iterator[str]:
         design = self.sweep.design

@@ -1,7 +1,7 @@
 """Tables of compute, settings and environments."""
 
 from rlverdict.common.wording import counted, listed
-from rlverdict.experiment.facts import CellFacts, Facts
+from rlverdict.experiment.facts import CellFacts, Effort, Facts
 from rlverdict.experiment.result import Result
 from rlverdict.report.notes import budget
 from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels
@@ -17,14 +17,19 @@ def compute(result: Result, analysis: Analysis) -> Table:
     for agent in (agent for agent in result.facts.agents if agent.name in names):
         cells = cells_of[agent.name]
         seconds = [cell.seconds for cell in cells if cell.seconds is not None]
+        effort = agent.effort or Effort(
+            runs=runs[agent.name],
+            steps=steps.get(agent.name),
+            seconds=sum(seconds) if seconds else None,
+        )
         rows.append(
             [
                 names[agent.name],
                 f"made elsewhere: {agent.source}" if agent.source else agent.agent_class or MISSING,
                 budget(agent) or MISSING,
-                f"{runs[agent.name]:,}",
-                f"{steps[agent.name]:,}" if agent.name in steps else MISSING,
-                duration(sum(seconds)) if seconds else MISSING,
+                f"{effort.runs:,}",
+                MISSING if effort.steps is None else f"{effort.steps:,}",
+                MISSING if effort.seconds is None else duration(effort.seconds),
                 _remarks(cells),
             ]
         )
@@ -36,7 +41,9 @@ def compute(result: Result, analysis: Analysis) -> Table:
         [header[c] for c in known],
         [[row[c] for c in known] for row in rows],
         [numeric[c] for c in known],
-        "Totals are over all runs and environments, and leave out tuning and evaluation.",
+        "Totals are over every configuration and run, and leave out recording and evaluation."
+        if any(agent.effort for agent in result.facts.agents)
+        else "Totals are over all runs and environments, and leave out tuning and evaluation.",
     )
 
 
