@@ -19,6 +19,7 @@ from rlverdict.stats import StatisticsSettings, sample_efficiency
 from rlverdict.stats.aggregates import aggregates, profile
 from rlverdict.stats.bootstrap import stream
 from rlverdict.stats.improvement import improvements
+from rlverdict.stats.relabellings import Relabellings
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.sequential import decide_sequentially
 from rlverdict.stats.significance import holm, p_value
@@ -32,6 +33,7 @@ TASK_SDS = (0.5, 1, 1, 1.5, 2)
 TESTS = ("welch", "permutation", "mann_whitney")
 COVERAGE_RUNS = (3, 5, 10, 20)
 VERDICT_RUNS = (5, 10, 20)
+CROWDS = (2, 3, 4, 6, 10)
 
 
 def normal(rng: Rng, n: int, mean: float = 0, sd: float = 1) -> np.ndarray:
@@ -176,6 +178,20 @@ def sequential_winners(agents: Sequence[Sequence[Shape]], trials: int) -> tuple[
     return found / trials, float(np.mean(runs))
 
 
+def first_winners(n_agents: int, trials: int) -> float:
+    """As `sequential_winners` for identical normal agents, but quick enough for many trials."""
+    rng, found = stream(0, "first winners", n_agents), 0
+    names = [str(agent) for agent in range(n_agents)]
+    for trial in range(trials):
+        paths = Relabellings(StatisticsSettings(n_resamples=RESAMPLES + 1, seed=trial))
+        for look in range(1, 6):
+            paths.add(look, {name: normal(rng, 5) for name in names})
+            if paths.decide(look, list(combinations(names, 2))):
+                found += 1
+                break
+    return found / trials
+
+
 def series(shares: Iterable[float], digits: int = 0) -> str:
     return "/".join(f"{100 * share:.{digits}f}" for share in shares)
 
@@ -249,9 +265,15 @@ def print_auto(trials: int) -> list[tuple[float, int]]:
         cells = [sequential_winners([tasks_of(s, count)] * copies, trials)[0] for s in SHAPES]
         print_row(f"{copies} identical{label}", *(series([cell], 1) for cell in cells))
         rates += [(cell, trials) for cell in cells]
+    print_header(f"Identical normal agents; {20 * trials} trials", *map(str, CROWDS))
+    cells = [first_winners(n_agents, 20 * trials) for n_agents in CROWDS]
+    print_row(*(series([cell], 1) for cell in cells))
+    rates += [(cell, 20 * trials) for cell in cells]
     print_header("Agents that differ, with `n_fit: auto`", "Agents", "Any winner", "Mean runs")
     others = {f"equal means, {label}": shapes for label, shapes in EQUAL_MEANS.items()}
-    for label, shapes in (others | {"power: normal, 1 sd apart": ONE_SD_APART}).items():
+    others["power: normal, 1 sd apart"] = ONE_SD_APART
+    others["power: normal, one of three 1 sd ahead"] = [normal, *ONE_SD_APART]
+    for label, shapes in others.items():
         rate, runs = sequential_winners([[shape] for shape in shapes], trials)
         print_row(label, series([rate], 1), f"{runs:.1f}")
     return rates

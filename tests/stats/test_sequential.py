@@ -1,4 +1,5 @@
 import math
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,23 @@ def test_two_looks_together_spend_no_more_than_alpha():
                 stopped.append(look)
                 break
     assert (stopped.count(1), len(stopped)) == (80, 160)
+
+
+@pytest.mark.parametrize(
+    ("names", "retired"),
+    [("ab", [100, 200, 300, 400, 500]), ("abc", [100, 162, 225, 287, 350])],
+)
+def test_several_open_couples_hold_back_part_of_the_level(names, retired):
+    """Of 10,000 paths, 5% in equal steps; with several couples, 1% and then on to 3.5%."""
+    paths, couples = (
+        Relabellings(quick(batch_size=12, n_resamples=10_000)),
+        [*combinations(names, 2)],
+    )
+    for look, expected in enumerate(retired, 1):
+        runs = noise(look, len(names), 12)
+        paths.add(look, dict(zip(names, runs - runs.mean(axis=1, keepdims=True), strict=True)))
+        assert not paths.decide(look, couples)
+        assert (~paths.live).sum() == expected
 
 
 def test_only_agents_in_open_pairs_get_more_runs():

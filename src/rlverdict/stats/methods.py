@@ -94,7 +94,8 @@ def _tests(study: Study, pairs: pd.DataFrame, sequential: SequentialState | None
     else:
         per_look = settings.alpha / settings.looks
         procedure = (
-            "a two-sided group-sequential permutation test after AdaStop (Mathieu et al., 2024)"
+            "a two-sided group-sequential permutation test after AdaStop (Mathieu et al., 2024), "
+            "stricter while several comparisons were open"
             if sequential.method == "permutation"
             else f"Welch tests with Holm's correction at {per_look:.3g} a look"
         )

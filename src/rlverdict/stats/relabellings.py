@@ -14,6 +14,11 @@ from rlverdict.stats.permutation import all_splits, random_splits
 from rlverdict.stats.settings import StatisticsSettings
 from rlverdict.stats.study import Couple
 
+# One split shared by several couples is not an exact relabelling of their agents: spending all of
+# α = 5%, three to ten identical agents give a false winner 5.5% to 6.0% of the time. So this
+# share of α, set by simulation, is held back for as long as more than one couple is open.
+_RESERVE = 0.3
+
 
 class Relabellings:
     """Paths of random relabellings, of which the first is true.
@@ -41,22 +46,29 @@ class Relabellings:
 
     def decide(self, look: int, couples: Collection[Couple]) -> dict[Couple, float]:
         """Close the couples that stand out, returning their true sums, and spend this look's α."""
-        paths, settings = len(self.live), self.settings
-        allowed = math.floor(paths * settings.alpha * look / settings.looks + 1e-9)
-        spare = allowed - (paths - int(self.live.sum()))
+        spare_alone, spare_among_others = self._spare(look, 0), self._spare(look, _RESERVE)
         rounding = 1e-12 * self.scale * look
         true = {(a, b): float(self.parts[a][0, 0] + self.parts[b][1, 0]) for a, b in couples}
         ranked = sorted(couples, key=lambda couple: abs(true[couple]))
         # Closing runs from the largest sum down, and stops at the last couple that does not
         # stand out among those no larger than itself.
-        largest, n_open, live = np.zeros(paths), 0, self.live
+        largest, n_open, live = np.zeros(len(self.live)), 0, self.live
         for position, (a, b) in enumerate(ranked, 1):
             np.maximum(largest, np.abs(self.parts[a][0] + self.parts[b][1]), out=largest)
+            spare = spare_alone if position == 1 else spare_among_others
             threshold = np.partition(largest[self.live], -1 - spare)[-1 - spare] + rounding
             if largest[0] <= threshold:
                 n_open, live = position, self.live & (largest <= threshold)
         self.live = live
         return {couple: true[couple] for couple in ranked[n_open:]}
+
+    def _spare(self, look: int, reserve: float) -> int:
+        """How many paths this look may retire. The reserve builds up after the first look, whose
+        few splits leave no α to give up."""
+        paths, looks = len(self.live), self.settings.looks
+        share = look / looks - reserve * ((look - 1) / (looks - 1) if looks > 1 else 1)
+        allowed = math.floor(paths * self.settings.alpha * share + 1e-9)
+        return allowed - (paths - int(self.live.sum()))
 
     def _splits(self, look: int) -> np.ndarray:
         n, paths = self.settings.batch_size, len(self.live)
