@@ -54,8 +54,8 @@ def long_runs(steps: int) -> dict[str, Any]:
     return {"n_fit": 4, "budget": {"steps": steps}, "train_env": "CartPole-v1", "agents": agents}
 
 
-def slow_run(steps: int, n_envs: int, n_actors: int) -> dict[str, Any]:
-    settings = {"n_envs": n_envs, "n_steps": 2048 // n_envs}
+def slow_run(steps: int, settings: dict[str, Any], n_actors: int) -> dict[str, Any]:
+    settings = settings | {"n_steps": 2048 // settings["n_envs"]}
     return {
         "n_fit": 1,
         "n_sim": 1,
@@ -66,6 +66,10 @@ def slow_run(steps: int, n_envs: int, n_actors: int) -> dict[str, Any]:
         "train_env": {"constructor": "benchmarks.slow_cartpole.SlowCartPole"},
         "agents": {"ppo": {"agent_class": "ppo", "init_kwargs": settings}},
     }
+
+
+def alone_and_split(steps: int, settings: dict[str, Any], **options: Any) -> list[Any]:
+    return [timed(slow_run(steps, settings, n_actors), **options) for n_actors in (0, 2)]
 
 
 def main() -> int:
@@ -85,17 +89,23 @@ def main() -> int:
 
     # Compiled code is cached on disk, and only the first to need it would pay.
     timed(long_runs(2048) | {"n_fit": 1}, launcher="sequential")
-    timed(slow_run(2048, 8, 0), launcher="sequential")
+    timed(slow_run(2048, {"n_envs": 8}, 0), launcher="sequential")
     if arguments.only != "actors":
         experiment = long_runs(int(1_200_000 * scale))
         times = [timed(experiment, n_jobs=n_jobs) for n_jobs in (1, 2)]
         add("Workers: 4 long PPO runs", *times, LEAST_GAIN_OF_WORKERS)
     if arguments.only != "workers":
         steps = int(30_000 * scale)
-        for n_envs, target in ((8, LEAST_GAIN_OF_ACTORS), (2, None)):
-            times = [timed(slow_run(steps, n_envs, n), launcher="sequential") for n in (0, 2)]
-            add(f"Actors: PPO, {n_envs} copies, 1 ms a step", *times, target)
-        times = [timed(slow_run(steps, 8, n), launcher="dask", n_jobs=2) for n in (0, 2)]
+        tries = [alone_and_split(steps, {"n_envs": 8}, launcher="sequential") for _ in range(3)]
+        median = sorted(tries, key=lambda times: times[0][0] / times[1][0])[1]
+        add("Actors: PPO, 8 copies, 1 ms a step; median of 3", *median, LEAST_GAIN_OF_ACTORS)
+        times = alone_and_split(steps, {"n_envs": 2}, launcher="sequential")
+        add("Actors: 2 copies", *times, None)
+        times = alone_and_split(4 * steps, {"n_envs": 8}, launcher="sequential")
+        add("Actors: 8 copies, four times as long", *times, None)
+        times = alone_and_split(steps, {"n_envs": 8, "normalize": True}, launcher="sequential")
+        add("Actors in lock step: 8 copies, normalised", *times, None)
+        times = alone_and_split(steps, {"n_envs": 8}, launcher="dask", n_jobs=2)
         add("Actors on Dask, with TLS: 8 copies", *times, None)
 
     print("| | One | Two | Gain | Target | Scores |\n" + "|---" * 6 + "|")

@@ -15,6 +15,7 @@ from rlverdict.workflow.comparison import Comparison
 from tests.experiment.study import has_ended, wait_until
 
 TORCH = {"n_envs": 3, "n_steps": 8, "fused": False}
+FUSED = TORCH | {"fused": True}
 
 
 def use(study, agent="a2c", env="Slippery", settings=TORCH, **more):
@@ -41,8 +42,9 @@ def test_actors_change_nothing_wherever_training_pauses_and_are_shut_down(study)
     assert study.run().counts == {"reused": 1}
 
 
-def test_a_failure_in_an_actor_is_the_runs_and_its_checkpoint_needs_no_actors(study):
-    use(study, checkpoint={"every_steps": 50})  # which falls inside a round of the three copies
+@pytest.mark.parametrize("settings", [TORCH, FUSED])
+def test_a_failure_in_an_actor_is_the_runs_and_its_checkpoint_needs_no_actors(study, settings):
+    use(study, settings=settings, checkpoint={"every_steps": 50})  # inside a round of three copies
     whole = study.run("whole")
     study.fault("env raises")
     alone, split = study.run("alone").failure, study.run(n_actors=2).failure
@@ -89,7 +91,8 @@ def test_an_environment_that_cannot_be_pickled_is_built_in_the_actor(study):
     study.run(n_actors=1).assert_same(study.run("whole"))
 
 
-def test_a_subclass_reaches_the_environment_in_the_actor(study):
+@pytest.mark.parametrize("settings", [TORCH, FUSED])
+def test_a_subclass_reaches_the_environment_in_the_actor(study, settings):
     (study.folder / "teacher.py").write_text(
         "from rlverdict.agents import A2CAgent\n"
         "class Teacher(A2CAgent):\n"
@@ -98,7 +101,7 @@ def test_a_subclass_reaches_the_environment_in_the_actor(study):
         "        self.envs[1].set_wrapper_attr('bonus', self.env.bonus * 2)\n"
         "        return super().update(batch)\n"
     )
-    use(study, "teacher.Teacher")
+    use(study, "teacher.Teacher", settings=settings)
     split = study.run(n_actors=1)
     split.assert_same(study.run("whole"))
     assert split.tables.episodes["return"].max() > 50

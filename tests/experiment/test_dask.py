@@ -261,7 +261,7 @@ def test_a_run_that_another_command_holds_waits_for_it(study, there):
 
 
 def test_actors_need_no_free_slot_and_change_nothing(study, cluster, there):
-    settings = {"n_envs": 3, "n_steps": 8, "fused": False}
+    settings = {"n_envs": 3, "n_steps": 8}
     study.use(env="Slippery", n_fit=2)
     study.settings["agents"] = {"a2c": {"agent_class": "a2c", "init_kwargs": settings}}
     away = study.run(on=there, n_actors=2)

@@ -1,10 +1,13 @@
 """Copies of the environment that live in other processes, and so can step at the same time.
 
-The agent still chooses every action and hears of every step in the usual order. Only the waiting
-overlaps, so what is learnt stays the same.
+They run ahead of the agent by a step, or by many where they can be sent its policy. The agent
+still chooses every action and hears of every step in the usual order, so what is learnt stays the
+same.
 """
 
 import pickle
+import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -31,10 +34,10 @@ class DistantEnv(gym.Env):
         self.copy, self.ask = copy, ask
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self._call(partial(_reset, seed=seed, options=options))
+        return self._call(partial(answer_reset, seed=seed, options=options))
 
     def step(self, action: Any) -> Any:
-        return self._call(partial(_step, action=action))
+        return self._call(partial(answer_step, action=action))
 
     def get_wrapper_attr(self, name: str) -> Any:
         is_method, value = self._call(partial(_attribute, name=name))
@@ -66,12 +69,20 @@ class DistantEnv(gym.Env):
 
 def reset_ahead(envs: Iterable[TrainingEnv]) -> None:
     """Start an episode in all the distant copies that need one."""
-    _work_ahead({e: partial(_reset, seed=e.first_seed) for e in envs if e.observation is None})
+    _work_ahead(
+        {e: partial(answer_reset, seed=e.first_seed) for e in envs if e.observation is None}
+    )
 
 
 def step_ahead(envs: Sequence[TrainingEnv], actions: Iterable[Any]) -> None:
     """Take in all the distant copies the steps that the agent is about to play."""
-    _work_ahead({e: partial(_step, action=a) for e, a in zip(envs, actions, strict=False)})
+    _work_ahead({e: partial(answer_step, action=a) for e, a in zip(envs, actions, strict=False)})
+
+
+def play_ahead(calls: Mapping[TrainingEnv, Call]) -> None:
+    """Each call plays many steps of a distant copy, and returns a list of their answers."""
+    for env, answers in _ask_idle(calls).items():
+        env.answers_ahead = deque([answers] if isinstance(answers, Exception) else answers)
 
 
 def whole_pickle(env: gym.Env) -> bytes:
@@ -80,24 +91,39 @@ def whole_pickle(env: gym.Env) -> bytes:
     return cloudpickle.dumps(env)
 
 
+def sendable(error: Exception) -> Exception:
+    try:
+        sent: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        sent = RuntimeError(f"{type(error).__name__}: {error}")
+    sent.add_note("In an actor:\n" + "".join(traceback.format_exception(error)))
+    return sent
+
+
 def _work_ahead(calls: Mapping[TrainingEnv, Call]) -> None:
-    distant = {env: env.env for env in calls if isinstance(env.env, DistantEnv)}
-    if distant:
-        ask = next(iter(distant.values())).ask
-        answers = ask({stand_in.copy: calls[env] for env, stand_in in distant.items()})
-        for env, stand_in in distant.items():
-            env.answer_ahead = answers[stand_in.copy]
+    for env, answer in _ask_idle(calls).items():
+        env.answers_ahead = deque([answer])
+
+
+def _ask_idle(calls: Mapping[TrainingEnv, Call]) -> dict[TrainingEnv, Any]:
+    """The answers of those distant copies that are not ahead of the agent already."""
+    idle = {e: e.env for e in calls if isinstance(e.env, DistantEnv) and not e.answers_ahead}
+    if not idle:
+        return {}
+    ask = next(iter(idle.values())).ask
+    answers = ask({stand_in.copy: calls[env] for env, stand_in in idle.items()})
+    return {env: answers[stand_in.copy] for env, stand_in in idle.items()}
 
 
 # An `info` may hold anything, and the agents that use actors never read it.
 
 
-def _reset(env: gym.Env, seed: int | None, options: dict[str, Any] | None = None) -> Any:
+def answer_reset(env: gym.Env, seed: int | None, options: dict[str, Any] | None = None) -> Any:
     observation, _ = env.reset(seed=seed, options=options)
     return observation, {}
 
 
-def _step(env: gym.Env, action: Any) -> Any:
+def answer_step(env: gym.Env, action: Any) -> Any:
     return *env.step(action)[:-1], {}
 
 

@@ -1,6 +1,7 @@
 """The environment as an agent sees it while it trains."""
 
 import math
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -30,8 +31,8 @@ class TrainingEnv(gym.Wrapper):
     and `play`, or Gymnasium's `reset` and `step`; both are recorded.
     """
 
-    answer_ahead: Any = None
-    """What `env` has already answered to the next `reset` or `step`; see `distant_env`."""
+    answers_ahead: deque[Any] | None = None
+    """What `env` has already answered to the next resets and steps; see `distant_env`."""
 
     def __init__(self, env: gym.Env, history: History, seed: int, horizon: int | None) -> None:
         super().__init__(env)
@@ -71,7 +72,7 @@ class TrainingEnv(gym.Wrapper):
         return self.observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        answer = self.env.step(action) if self.answer_ahead is None else self._take_answer()
+        answer = self._take_answer() if self.answers_ahead else self.env.step(action)
         observation, raw_reward, terminated, truncated, info = answer
         self.history.steps += 1
         reward = checked_reward(raw_reward)
@@ -88,13 +89,12 @@ class TrainingEnv(gym.Wrapper):
 
     def replace(self, env: gym.Env, seed: int) -> None:
         """Go on in a fresh `env`, dropping the episode in progress."""
-        self.env, self.first_seed, self.answer_ahead = env, seed, None
+        self.env, self.first_seed, self.answers_ahead = env, seed, None
         env.action_space.seed(seed + 1)
         self._forget_episode()
 
     def _take_answer(self) -> Any:
-        answer, self.answer_ahead = self.answer_ahead, None
-        return returned(answer)
+        return returned(self.answers_ahead.popleft()) if self.answers_ahead else None
 
     def _finish_episode(self) -> None:
         self.history.add_episode(self.episode_return, self.h)

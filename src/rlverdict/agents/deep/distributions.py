@@ -28,9 +28,12 @@ class Softmax(nn.Module):
     def mode(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return outputs.argmax(axis=1)
 
-    def sample(self, outputs: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
         """The largest logit after Gumbel noise is an exact draw from the softmax."""
-        return (outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1)
+        return rng.gumbel(size=shape)
+
+    def sample(self, outputs: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+        return (outputs + self.noise(outputs.shape, rng)).argmax(axis=1)
 
     def to_action(self, choice: NDArray[Any]) -> int:
         return self.first_action + int(choice.item())
@@ -58,9 +61,11 @@ class DiagonalGaussian(nn.Module):
     def mode(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return outputs
 
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+        return np.exp(self.log_std.numpy(force=True)) * rng.standard_normal(shape, np.float32)
+
     def sample(self, outputs: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-        deviation = np.exp(self.log_std.numpy(force=True))
-        return outputs + deviation * rng.standard_normal(outputs.shape, np.float32)
+        return outputs + self.noise(outputs.shape, rng)
 
     def to_action(self, choice: Any) -> NDArray[Any]:
         """Only the environment sees the clipped action; learning uses what was drawn."""

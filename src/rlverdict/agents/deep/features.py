@@ -1,12 +1,14 @@
 """Observations as rows of numbers, and running normalisation as Stable-Baselines3 does it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
 
 CLIP = 10.0
 _EPSILON = 1e-8
@@ -132,8 +134,10 @@ class ObservationFeatures:
             np.copyto(scaling[:, self.n_pixels :], moving, where=self.from_box)
         return scaling
 
-    def tensor(self, rows: NDArray[Any], device: torch.device) -> torch.Tensor:
+    def tensor(self, rows: NDArray[Any], device: "torch.device") -> "torch.Tensor":
         """[row, feature] in float32."""
+        import torch  # only here, since an actor needs rows but not the seconds that this takes
+
         # Always a copy: torch aligns its own memory, and rounding in BLAS can depend on alignment.
         if not self.images:
             return torch.from_numpy(rows).to(device, torch.float32, copy=True)

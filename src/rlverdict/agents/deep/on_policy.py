@@ -1,6 +1,7 @@
 """What PPO and A2C share: two networks, and the loop that collects a rollout for each update."""
 
 import warnings
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from rlverdict.agents.deep.rollout import (
     generalised_advantages,
 )
 from rlverdict.agents.deep.settings import OnPolicySettings
-from rlverdict.agents.distant_env import DistantEnv, reset_ahead, step_ahead
+from rlverdict.agents.distant_env import DistantEnv, play_ahead, reset_ahead, step_ahead
 from rlverdict.agents.history import Diverged
 from rlverdict.common.wording import listed
 from rlverdict.envs.making import time_limit
@@ -163,9 +164,12 @@ class OnPolicyAgent(DeepAgent):
 
     def _collect(self, limit: Limit) -> None:
         rollout, envs = self.rollout, self.envs
+        travelling = self._fused if self._actors_can_choose() else None
         while (i := rollout.played) < rollout.size and not self.history.reached(limit):
             turn = i % len(envs)
             if turn == 0:
+                if travelling and not self.env.answers_ahead:
+                    self._send_policy(travelling, limit)
                 self._plan(turn)
             transition = envs[turn].play(self.distribution.to_action(rollout.choices[i]))
             rollout.add(transition, self.reward_to_learn(transition))
@@ -177,8 +181,34 @@ class OnPolicyAgent(DeepAgent):
             reset_ahead(envs)
         rows = self.features([env.observe() for env in envs], learn=True)
         rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
-        if has_actors:
+        if has_actors and not all(env.answers_ahead for env in envs):
             step_ahead(envs, map(self.distribution.to_action, rollout.choices[rollout.played :]))
+
+    def _actors_can_choose(self) -> bool:
+        """Whether a copy's actions follow from the weights, the noise and that copy alone."""
+        is_plain = self.features.moments is None and self.features.frame_stack == 1
+        has_actors = isinstance(self.env.env, DistantEnv)
+        return has_actors and is_plain and self.bonus is None and is_as_shipped(self, _PLAYING)
+
+    def _send_policy(self, fused: "FusedActorCritic", limit: Limit) -> None:
+        """Have the actors play the rounds that are sure to come before an update or a pause,
+        either of which may change the policy or the environments."""
+        from rlverdict.agents.deep.fused.stretch import Stretch
+
+        history, rollout, envs = self.history, self.rollout, self.envs
+        to_pause = min(limit.steps - history.steps, limit.episodes - history.episodes)
+        rounds = min(rollout.size - rollout.played, to_pause) // len(envs)
+        if rounds < 2:
+            return
+        shape = (rounds, len(envs), self.distribution.n_outputs)
+        noise = self.distribution.noise(shape, deepcopy(self.training_rng))
+        net = fused.travelling_actor()
+        play_ahead(
+            {
+                e: Stretch(net, self.features, own, e.observation, e.h, e.horizon, e.first_seed)
+                for e, own in zip(envs, noise.swapaxes(0, 1), strict=True)
+            }
+        )
 
     @property
     def copies_for_actors(self) -> int:

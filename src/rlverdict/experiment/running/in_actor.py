@@ -1,7 +1,5 @@
 """What an actor's process does with the copies of the environment that it is given."""
 
-import pickle
-import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlverdict.agents.distant_env import Call
+from rlverdict.agents.distant_env import Call, sendable
 from rlverdict.common.errors import UserError
 from rlverdict.experiment.running.messages import Channel
 from rlverdict.experiment.running.randomness import GlobalState, global_state, has_drawn_since
@@ -35,7 +33,7 @@ def adopt(
         refuse_edited_code(dotted_names, digests)
         _copies[copy] = make()
     except Exception as error:
-        return _sendable(error)
+        return sendable(error)
     _untouched_generators.update(global_state())
     return copy
 
@@ -47,7 +45,7 @@ def serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], 
             try:
                 answers[copy] = call(_copies[copy])
             except Exception as error:
-                answers[copy] = _sendable(error)
+                answers[copy] = sendable(error)
     if has_drawn_since(_untouched_generators):
         answers = dict.fromkeys(calls, UserError(DRAWS_GLOBALLY))
     return answers, [str(each.message) for each in caught if each.category is UserWarning]
@@ -57,12 +55,3 @@ def close_all(channel: Channel) -> None:
     for env in _copies.values():
         with suppress(Exception):
             env.close()
-
-
-def _sendable(error: Exception) -> Exception:
-    try:
-        sent: Exception = pickle.loads(pickle.dumps(error))
-    except Exception:
-        sent = RuntimeError(f"{type(error).__name__}: {error}")
-    sent.add_note("In an actor:\n" + "".join(traceback.format_exception(error)))
-    return sent

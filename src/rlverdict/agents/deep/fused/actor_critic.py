@@ -58,6 +58,11 @@ class FusedActorCritic:
     def values(self, features: Floats) -> Floats:
         return _apply(self._networks.critic, features, 1).ravel()
 
+    def travelling_actor(self) -> Mlp:
+        """With room for one row and no backward pass, so that it is small to send."""
+        actor = self.flat.mlp(self.flat.modules[0], 1)
+        return actor._replace(gradient=actor.gradient[:0], scratch=actor.scratch[:0])
+
     def collect(self, twins: Twins, rollout: Rollout, rng: np.random.Generator) -> None:
         networks = self._networks
         outputs = np.empty((len(twins.h), networks.outputs.shape[1]), np.float32)
