@@ -182,11 +182,12 @@ def first_winners(n_agents: int, trials: int) -> float:
     """As `sequential_winners` for identical normal agents, but quick enough for many trials."""
     rng, found = stream(0, "first winners", n_agents), 0
     names = [str(agent) for agent in range(n_agents)]
+    couples = list(combinations(names, 2))
     for trial in range(trials):
         paths = Relabellings(StatisticsSettings(n_resamples=RESAMPLES + 1, seed=trial))
         for look in range(1, 6):
             paths.add(look, {name: normal(rng, 5) for name in names})
-            if paths.decide(look, list(combinations(names, 2))):
+            if paths.decide(look, couples):
                 found += 1
                 break
     return found / trials

@@ -124,9 +124,8 @@ class Findings:
                     eval_horizon=design.horizon,
                 )
             )
-            unswept: dict[str, Any] = {"name": entry, "sweep": None, "sweep_values": {}}
-            unswept["effort"] = self._effort(entry)
-            agents[entry] = self._agent_facts(own).model_copy(update=unswept)
+            if entry not in agents:
+                agents[entry] = self._entry_facts(own)
         tables = Tables(
             pd.concat(scores, ignore_index=True),
             evaluations=pd.concat(evaluations, ignore_index=True),
@@ -216,6 +215,13 @@ class Findings:
             sweep=cell.declared_as if cell.sweep_values else None,
             sweep_values=to_json(cell.sweep_values),
         )
+
+    def _entry_facts(self, configuration: Configuration) -> AgentFacts:
+        """Of the entry of `agents:` that it comes from."""
+        entry = configuration.cell.declared_as
+        unswept: dict[str, Any] = {"name": entry, "sweep": None, "sweep_values": {}}
+        update = unswept | {"effort": self._effort(entry)}
+        return self._agent_facts(configuration).model_copy(update=update)
 
     def _effort(self, entry: str) -> Effort:
         """Of all its configurations. Each learns once, however many objectives then score it."""

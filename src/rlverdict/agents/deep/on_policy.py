@@ -176,7 +176,7 @@ class OnPolicyAgent(DeepAgent):
 
     def _plan(self, turn: int) -> None:
         envs, rollout = self.envs[turn:], self.rollout
-        has_actors = isinstance(self.env.env, DistantEnv)
+        has_actors = self._has_actors
         if has_actors:
             reset_ahead(envs)
         rows = self.features([env.observe() for env in envs], learn=True)
@@ -184,11 +184,16 @@ class OnPolicyAgent(DeepAgent):
         if has_actors and not all(env.answers_ahead for env in envs):
             step_ahead(envs, map(self.distribution.to_action, rollout.choices[rollout.played :]))
 
+    @property
+    def _has_actors(self) -> bool:
+        return isinstance(self.env.env, DistantEnv)
+
     def _actors_can_choose(self) -> bool:
         """Whether a copy's actions follow from the weights, the noise and that copy alone."""
         is_plain = self.features.moments is None and self.features.frame_stack == 1
-        has_actors = isinstance(self.env.env, DistantEnv)
-        return has_actors and is_plain and self.bonus is None and is_as_shipped(self, _PLAYING)
+        return (
+            self._has_actors and is_plain and self.bonus is None and is_as_shipped(self, _PLAYING)
+        )
 
     def _send_policy(self, fused: "FusedActorCritic", limit: Limit) -> None:
         """Have the actors play the rounds that are sure to come before an update or a pause,

@@ -98,8 +98,9 @@ class RunStore:
 def _edit_since(lineages: list[Path], run: Run) -> str | None:
     """Names the code that differs from the latest stored run with the same settings and seed."""
     paths = [path for lineage in lineages for path in lineage.glob(f"*/{MANIFEST}")]
+    now = run.cell.identity.sources
     for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        manifest, now = read_record(Manifest, path), run.cell.identity.sources
+        manifest = read_record(Manifest, path)
         if manifest and (manifest.seed, manifest.recipe) == (run.seed, to_json(run.cell.recipe)):
             edited = sorted(
                 name for name, was in manifest.sources.items() if now.get(name, was) != was

@@ -4,7 +4,6 @@ The agent then goes through those steps as ever, making the same choices from th
 finds the environment's answers waiting. Nothing here imports torch, so an actor starts quickly.
 """
 
-import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlverdict.agents.deep.features import ObservationFeatures
+from rlverdict.agents.deep.fused.descent import all_finite
 from rlverdict.agents.deep.fused.mlp import Mlp, forward
 from rlverdict.agents.distant_env import answer_reset, answer_step, sendable
 
@@ -50,7 +50,7 @@ class Stretch:
                 yield (answer := answer_reset(env, seed))
                 observation, h, seed = answer[0], 0, None
             forward(self.net, self.features([observation]), outputs)
-            if not all(map(math.isfinite, outputs[0].tolist())):
+            if not all_finite(outputs[0]):
                 return  # the agent will find the same, and say so
             yield (answer := answer_step(env, _action(space, outputs[0] + noise)))
             observation, _, terminated, truncated, _ = answer
