@@ -9,8 +9,10 @@ import pytest
 
 from rlverdict import AgentStats, compare_policies
 from rlverdict.agents import Agent, RandomAgent
+from rlverdict.common.errors import UserError
 from rlverdict.envs import Chain
 from rlverdict.experiment.store.fingerprint import Fingerprint, digest
+from rlverdict.experiment.user_code import forget_modules
 from rlverdict.testing import check_agent
 
 CONSTANT = """
@@ -185,3 +187,86 @@ class Typed(RandomAgent):
     for _ in range(2):
         assert score(manager(notebook(source)["Typed"], action=1)) == pytest.approx(ADVANCING)
     assert n_stored() == 1
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Imports a module of the notebook's, as after a restart of its kernel."""
+
+    def restart(source=None):
+        if source is not None:
+            (tmp_path / "mod.py").write_text(source)
+        forget_modules()
+        sys.modules.pop("mod", None)
+        return importlib.import_module("mod")
+
+    monkeypatch.syspath_prepend(tmp_path)
+    yield restart
+    forget_modules()
+
+
+def fitted_score(agent_class, n_jobs=1):
+    stats = manager(agent_class)
+    stats.n_jobs = n_jobs
+    stats.fit()
+    return pytest.approx(stats.fit_statistics["episode_rewards"][0][0])
+
+
+@pytest.mark.filterwarnings("ignore:mod in memory")
+@pytest.mark.parametrize("edit", [("ACTION = 0", "ACTION = 1"), ("return ACTION", "return 1")])
+def test_a_file_edited_before_the_first_fit_is_not_credited_with_it(module, tmp_path, edit):
+    old = module(CONSTANT)
+    (tmp_path / "mod.py").write_text(CONSTANT.replace(*edit) + "\n")
+    assert fitted_score(old.Constant, n_jobs=2) == STAYING
+    assert fitted_score(module().Constant) == ADVANCING
+
+
+@pytest.mark.parametrize(
+    ("use", "change"),
+    [
+        ("ACTION", "mod.ACTION = 1"),
+        ("CONFIG.action", "mod.CONFIG.action = 1"),
+        ("self.action", "mod.Constant.action = 1"),
+        ("choose()", "mod.choose = lambda: 1"),
+    ],
+)
+@pytest.mark.parametrize("has_fitted", [False, True])
+def test_a_value_set_in_a_module_reaches_the_workers_and_the_key(module, use, change, has_fitted):
+    source = CONSTANT.replace("return ACTION", f"return {use}") + (
+        "    action = 0\nimport types\nCONFIG = types.SimpleNamespace(action=0)\n"
+        "def choose(): return 0\n"
+    )
+    mod = module(source)
+    if has_fitted:
+        assert fitted_score(mod.Constant) == STAYING
+    exec(change, {"mod": mod, "__name__": "__main__"})
+    assert fitted_score(mod.Constant, n_jobs=1 if has_fitted else 2) == ADVANCING
+    assert (fitted_score(mod.Constant), n_stored()) == (ADVANCING, 1 + has_fitted)
+    assert fitted_score(module().Constant) == STAYING
+
+
+def test_what_differs_at_every_import_or_is_left_by_runs_retrains_nothing(module):
+    source = CONSTANT + "    def learn(self, step): SEEN.append(1)\n"
+    source += "import time\nSEEN, STARTED = [], time.time()\n"
+    mod = module(source)
+    for _ in range(2):
+        fitted_score(mod.Constant)
+    fitted_score(module().Constant)
+    assert n_stored() == 1
+
+
+def test_a_file_that_a_module_read_before_the_first_call_is_an_input(module, tmp_path):
+    source = CONSTANT.replace("ACTION = 0", "ACTION = int(open('action.txt').read())")
+    for action, expected in (("0", STAYING), ("1", ADVANCING)):
+        Path("action.txt").write_text(action)
+        assert fitted_score(module(source).Constant) == expected
+
+
+def test_a_changed_module_that_is_loaded_by_a_computed_name_is_refused(module):
+    mod = module("ACTION = 1")
+    source = CONSTANT.replace("return ACTION", "return importlib.import_module('mod').ACTION")
+    constant = notebook(f"import importlib\n{source}")["Constant"]
+    assert fitted_score(constant) == ADVANCING
+    mod.ACTION = 0
+    with pytest.raises(UserError, match=r"mod\.ACTION in memory"):
+        fitted_score(constant)

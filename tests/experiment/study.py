@@ -64,6 +64,7 @@ class Study:
             "n_sim_curve": 1,
             "eval_every": 100,
             "eval_horizon": 9,
+            "ignore_inputs": ["$TOY_*", "*journal", "*fault"],
         }
         self.use("Learner")
 

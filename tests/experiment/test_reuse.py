@@ -125,9 +125,9 @@ def test_editing_source_retrains_those_that_use_it(study, file, old, new, retrai
     path.write_text(path.read_text().replace(old, new))
     after = study.run()
     assert trained(after) == retrained
-    module, n_runs = file.removesuffix(".py").replace("/", "."), ["", "1 run", "2 runs"]
-    said = f"Redoing {n_runs[len(retrained)]}: the code of {module} has changed."
-    assert after.remarks == [said] * bool(retrained)
+    module = file.removesuffix(".py").replace("/", ".")
+    said = [f"Redoing 1 run of {agent}: the code of {module} has changed." for agent in retrained]
+    assert after.remarks == said
     assert after.tables.scalars.equals(before) == (not retrained)  # so the new code really ran
 
 
@@ -147,7 +147,7 @@ def test_only_an_edit_since_the_last_run_with_these_settings_is_named(study):
     with pytest.raises(NotFitted, match=r"\(the code of mine has changed\)"):
         study.run(may_train=False)
     assert study.run(seed=77).remarks == []
-    assert study.run(n_fit=2).remarks == ["Redoing 1 run: the code of mine has changed."]
+    assert study.run(n_fit=2).remarks == ["Redoing 1 run of mine: the code of mine has changed."]
 
 
 def test_source_edited_after_the_keys_were_made_is_never_stored_under_them(study):

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from rlverdict.experiment.runs import Identity
+from rlverdict.experiment.identity import Identity
 from rlverdict.offpolicy.slices import SliceFile
 from rlverdict.offpolicy.work import Work
 

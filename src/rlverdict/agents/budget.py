@@ -23,9 +23,9 @@ class Limit(NamedTuple):
 class Budget(FrozenModel):
     """A number of environment steps or of episodes."""
 
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(None, ge=1, le=sys.maxsize)
     """Environment steps, over all copies of the environment."""
-    episodes: int | None = Field(None, ge=1)
+    episodes: int | None = Field(None, ge=1, le=sys.maxsize)
     """Episodes, instead of steps."""
 
     @model_validator(mode="wrap")

@@ -138,7 +138,7 @@ class AgentStats(Arguments):
         """The inverse of `save`. It unpickles, so load only files that you trust."""
         arguments, state = saving.load(Path(filename))
         stats = cls(**arguments)
-        stats._state = state
+        stats._state, state.is_loaded = state, bool(state.run_folders)
         return stats
 
     def save_results(self, output_dir: str | Path | None = None) -> None:

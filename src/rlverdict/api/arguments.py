@@ -41,6 +41,10 @@ class Arguments:
     """Processes that step the environments of each PPO or A2C run."""
     tracking: bool = False
     """Mirror the runs in MLflow."""
+    depends_on: Any = ()
+    """Files, folders, globs or `$VARIABLE`s that the runs use unseen."""
+    ignore_inputs: Any = ()
+    """Files, globs or `$VARIABLE`s that the runs read, but whose changes should retrain nothing."""
 
     def __post_init__(self) -> None:
         for group in ("init_kwargs", "fit_kwargs", "policy_kwargs"):

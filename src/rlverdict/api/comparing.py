@@ -1,4 +1,4 @@
-"""Comparing and plotting `AgentStats`. Both fit any that are not fitted yet."""
+"""Comparing and plotting `AgentStats`. Both fit any that were never fitted."""
 
 import html
 import warnings

@@ -69,6 +69,8 @@ def stats_of(experiment: Experiment, cell: Cell, n_fit: int, store: Path) -> Age
         seed=cell.seed,
         budget=dict(cell.budget) if cell.budget else None,
         n_actors=cell.n_actors,
+        depends_on=recipe.depends_on,
+        ignore_inputs=cell.ignore_inputs,
     )
     stats._state.more_keys = {key: getattr(experiment, key) for key in _KEYS_OF_EVERY_RUN}
     stats._state.code_folders = cell.folders

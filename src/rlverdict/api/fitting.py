@@ -14,6 +14,8 @@ from rlverdict.experiment.tabulate import Finished
 
 Stats = TypeVar("Stats", bound=Arguments)
 
+_FOR_LOADED_RUNS = "Comparing loaded results never trains: undo the change, or call fit() first."
+
 
 def finish_together(
     runs: Mapping[Stats, Sequence[Run]],
@@ -27,14 +29,19 @@ def finish_together(
         groups[options_of(stats, n_jobs)].append(stats)
     finished: dict[Stats, Finished] = {}
     for options, group in groups.items():
-        jobs = {stats: [Job(run, evaluate) for run in runs[stats]] for stats in group}
         name = ", ".join(dict.fromkeys(stats.agent_name for stats in group))[:200]
         with open_session(options, name, "compare" if evaluate else "fit") as session:
+            located = {s: list(map(session.engine.reuse.locate, runs[s])) for s in group}
+            for stats in group:
+                if evaluate and stats._state.is_loaded:
+                    session.engine.require_fitted(located[stats], _FOR_LOADED_RUNS)
+                stats._state.is_loaded &= evaluate
+            jobs = {stats: [Job(run, evaluate) for run in own] for stats, own in located.items()}
             session.engine.start([job for own in jobs.values() for job in own])
             for stats, own in jobs.items():
                 outcomes = session.engine.wait(own)
                 session.has_failures |= any(outcome.failure for outcome in outcomes)
-                finished[stats] = list(zip(runs[stats], outcomes, strict=True))
+                finished[stats] = list(zip(located[stats], outcomes, strict=True))
                 stats._state.adopt(finished[stats])
                 after_each(stats)
     return {stats: finished[stats] for stats in runs}

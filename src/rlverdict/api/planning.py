@@ -8,11 +8,13 @@ from rlverdict.api.arguments import Arguments
 from rlverdict.common.errors import SettingError, did_you_mean
 from rlverdict.experiment.cells import cells_of
 from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.reuse import Reuse
 from rlverdict.experiment.running.building import agent_class_of, constructor_parameters
-from rlverdict.experiment.runs import Cell, Identity, Run
+from rlverdict.experiment.runs import Cell, Run
 from rlverdict.experiment.spec.environment import EnvSpec
 from rlverdict.experiment.spec.models import Experiment
 from rlverdict.experiment.store.detaching import detached
+from rlverdict.experiment.store.run_store import RunStore
 from rlverdict.experiment.user_code import search_beside
 
 _LAUNCHERS = {
@@ -42,6 +44,8 @@ def experiment_of(stats: Arguments, tuning: Any = None, **agent_keys: Any) -> Ex
         "eval_env": stats.eval_env,
         "agents": {stats.agent_name: agent | agent_keys},
         "tuning": tuning,
+        "depends_on": stats.depends_on,
+        "ignore_inputs": stats.ignore_inputs,
         **stats._state.more_keys,
     }
     search_beside(stats._state.code_folders)
@@ -71,8 +75,9 @@ def options_of(stats: Arguments, n_jobs: int | None = None) -> RunOptions:
 
 def cell_of(stats: Arguments, experiment: Experiment | None = None) -> Cell:
     """Without a budget it has the class's own default, as an agent used alone does."""
-    [cell] = cells_of(experiment or experiment_of(stats))
-    cell = replace(cell, folders=stats._state.code_folders)
+    experiment = experiment or experiment_of(stats)
+    experiment.look_in(stats._state.code_folders)
+    [cell] = cells_of(experiment)
     if cell.budget is not None:
         return cell
     cls = agent_class_of(cell.recipe)
@@ -84,9 +89,9 @@ def cell_of(stats: Arguments, experiment: Experiment | None = None) -> Cell:
 def runs_to_fit(stats: Arguments, fraction: float) -> list[Run]:
     """The runs after that share of the whole budget more."""
     # Fitting evaluates nothing, so it must not be refused for want of an evaluation horizon.
-    cells = _cell_of_each_run(stats, horizon=1)
+    cells, spent = _cell_of_each_run(stats, horizon=1)
     assert cells[0].budget is not None
-    until = stats._state.spent_under(cells[0]) + cells[0].budget.share(fraction)
+    until = spent + cells[0].budget.share(fraction)
     for idx, writer in stats._state.writers.items():
         cells[idx] = replace(cells[idx], collectors=(*cells[idx].collectors, writer))
     return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
@@ -97,24 +102,27 @@ def runs_to_score(stats: Arguments, eval_env: Any, **evaluation: Any) -> list[Ru
     changes = {key: value for key, value in evaluation.items() if value is not None}
     if eval_env is not None:
         changes["env"] = EnvSpec.parse(eval_env)
-    cells = _cell_of_each_run(stats, **changes)
-    until = stats._state.spent_under(cells[0]) or None
-    return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
+    cells, spent = _cell_of_each_run(stats, **changes)
+    return [cell.run(idx, until=spent or None) for idx, cell in enumerate(cells)]
 
 
-def notice_edited_files(stats: Arguments) -> None:
-    """Identifying a class unloads its module if the file has changed. From then on the class in
-    memory is known by its own code, and not by a file that it no longer matches."""
-    cell = cell_of(stats)
-    Identity.of(cell.recipe, cell.evaluation)
+def present_state(stats: Arguments, **evaluation: Any) -> Reuse:
+    """Unloads the modules whose files have changed. From then on a class in memory is known by
+    its own code, and not by a file that it no longer matches."""
+    reuse = Reuse(RunStore.under(stats._state.store))
+    reuse.prepared(_scored_with(cell_of(stats), evaluation))
+    return reuse
 
 
-def _cell_of_each_run(stats: Arguments, **evaluation: Any) -> list[Cell]:
-    def new_cell() -> Cell:
-        cell = cell_of(stats)
-        return replace(cell, evaluation=cell.evaluation.model_copy(update=detached(evaluation)))
+def _scored_with(cell: Cell, evaluation: dict[str, Any]) -> Cell:
+    return replace(cell, evaluation=cell.evaluation.model_copy(update=detached(evaluation)))
 
-    notice_edited_files(stats)
-    if options_of(stats).launcher == "sequential":  # as apart as they would be in workers
-        return [new_cell() for _ in range(stats.n_fit)]
-    return [new_cell()] * stats.n_fit
+
+def _cell_of_each_run(stats: Arguments, **evaluation: Any) -> tuple[list[Cell], int]:
+    """And how much of the budget is spent."""
+    reuse = present_state(stats, **evaluation)
+    # In this process, runs must be as apart as they would be in workers.
+    n_copies = stats.n_fit if options_of(stats).launcher == "sequential" else 1
+    cells = [reuse.prepared(_scored_with(cell_of(stats), evaluation)) for _ in range(n_copies)]
+    spent = stats._state.spent_under(reuse.locate(cells[0].run(0))) if stats._state.spent else 0
+    return cells * (stats.n_fit // n_copies), spent

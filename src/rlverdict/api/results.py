@@ -116,6 +116,7 @@ def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]
     indexes = (RunStore.under(base).root / "fitted" / folder_name(facts.name)).glob("*.json")
     listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
     code_folders = tuple(map(Path, dict.fromkeys(listed)))
+    experiment.look_in(code_folders)
     cells = {(cell.agent, cell.env): cell for cell in cells_of(experiment)}
     stats: dict[tuple[str, str], AgentStats] = {}
     for folder in (RunStore.under(base).root / name for name in facts.run_folders):
@@ -124,8 +125,8 @@ def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]
             key = manifest.agent, manifest.env
             if key not in stats:
                 recipe = Recipe.parse(from_json(manifest.recipe))  # with what tuning chose
-                cell = replace(cells[key], recipe=recipe, folders=code_folders)
+                cell = replace(cells[key], recipe=recipe)
                 stats[key] = stats_of(experiment, cell, 1, base)
-            stats[key]._state.spent = manifest.until
+            stats[key]._state.spent, stats[key]._state.is_loaded = manifest.until, True
             stats[key]._state.run_folders.append(folder)
     return stats

@@ -20,7 +20,7 @@ from rlverdict.common.files import write_whole
 from rlverdict.common.names import folder_name
 from rlverdict.experiment.facts import FORMAT_VERSION
 from rlverdict.experiment.store.detaching import load_detached
-from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.experiment.store.fingerprint import digest, to_json
 from rlverdict.experiment.store.records import refuse_newer_format
 from rlverdict.experiment.store.run_store import RunStore
 
@@ -51,7 +51,8 @@ def save(stats: Arguments, path: Path) -> Path:
     root = RunStore.under(state.store).root
     in_use = {"run_folders": [run.relative_to(root).as_posix() for run in state.run_folders]}
     # Where `rlverdict prune` looks for the runs that it must keep.
-    plan = state.store / "05_model_input" / state.identifier / "plan.json"
+    name = f"{state.identifier}-{digest(relative(state.store), path.parent.name, path.name)[:8]}"
+    plan = state.store / "05_model_input" / name / "plan.json"
     write_whole(plan, json.dumps(in_use).encode())
     return path
 

@@ -46,9 +46,9 @@ def _search(
     from rlverdict.tuning.checks import objectives_of
     from rlverdict.tuning.tuner import tune
 
-    planning.notice_edited_files(stats)
+    reuse = planning.present_state(stats)
     experiment = planning.experiment_of(stats, **request)
-    cell = planning.cell_of(stats, experiment)
+    cell = reuse.prepared(planning.cell_of(stats, experiment))
     objectives = objectives_of(experiment, [cell])
     with open_session(planning.options_of(stats, n_jobs), cell.agent, "tune") as session:
         tuned = tune(objectives, session.engine, may_end_early=True)[cell.agent]
@@ -60,7 +60,7 @@ def _search(
     own |= {k: v for k, v in request["init_kwargs"].items() if k in chosen_earlier}
     stats.init_kwargs = objectives[cell.agent].space.laid_over(own, tuned.values)
     state = stats._state
-    state.spent, state.run_folders = 0, []
+    state.spent, state.run_folders, state.is_loaded = 0, [], False
     state.study = session.engine.store.root / tuned.facts.study
     state.last_tuning, state.n_trials = request, len(tuned.facts.trials)
     state.best_hyperparams = tuned.values

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlverdict.experiment.fitted import FittedAgents
-from rlverdict.experiment.runs import Cell
+from rlverdict.experiment.runs import Run
 from rlverdict.experiment.spec.environment import Component
 from rlverdict.experiment.tabulate import Finished
 
@@ -34,6 +34,8 @@ class State:
     def __post_init__(self) -> None:
         self.writers: dict[int, Component] = {}
         self._agents = FittedAgents([])
+        self.is_loaded = False
+        """Its runs were fitted elsewhere, so only `fit` may train."""
 
     @property
     def agents(self) -> FittedAgents | None:
@@ -41,16 +43,16 @@ class State:
             self._agents = FittedAgents(self.run_folders, self.code_folders)
         return self._agents or None
 
-    def spent_under(self, cell: Cell) -> int:
-        """What was spent under other settings does not count."""
-        return self.spent if self.spent_on in (None, _settings_key(cell)) else 0
+    def spent_under(self, run: Run) -> int:
+        """What was spent under other settings or inputs does not count."""
+        return self.spent if self.spent_on in (None, _settings_key(run)) else 0
 
     def adopt(self, finished: Finished) -> None:
         self.run_folders = [outcome.stored.path for _, outcome in finished if outcome.stored]
         if len(self.run_folders) == len(finished):  # else the same call must ask for the same runs
             run = finished[0][0]
-            self.spent, self.spent_on = run.until, _settings_key(run.cell)
+            self.spent, self.spent_on = run.until, _settings_key(run)
 
 
-def _settings_key(cell: Cell) -> str:
-    return f"{cell.run(0).lineage} {cell.budget}"
+def _settings_key(first_run: Run) -> str:
+    return f"{first_run.lineage} {first_run.cell.budget}"

@@ -5,20 +5,13 @@ the old code under the new source's key. Libraries keep theirs: compiling torch 
 """
 
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-
-
-def is_installed(path: Path) -> bool:
-    """Whether `path` belongs to a library, rather than to code that the user edits."""
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_packages or path.is_relative_to(_STANDARD_LIBRARY)
+from rlverdict.common.libraries import is_users
 
 
 @contextmanager
@@ -38,7 +31,7 @@ class _Finder:
         spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
         if spec and type(spec.loader) is SourceFileLoader:
             file = spec.loader.path
-            if name.partition(".")[0] != "rlverdict" and not is_installed(Path(file)):
+            if is_users(Path(file)):
                 spec.loader = _Loader(name, file)
         return spec
 

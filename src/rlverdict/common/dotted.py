@@ -8,6 +8,7 @@ from typing import Any
 
 from rlverdict.common.bytecode import users_code_from_source
 from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.common.wording import clipped
 
 
 def import_dotted(name: Any) -> Any:
@@ -49,7 +50,7 @@ def describe_exception(error: BaseException) -> str:
     frame = error.__traceback__
     while frame is not None and frame.tb_next is not None:
         frame = frame.tb_next
-    text = f"{type(error).__name__}: {error}"
+    text = clipped(f"{type(error).__name__}: {error}", 2000)
     if frame is None or isinstance(error, SyntaxError):
         return text
     return f"{text} ({frame.tb_frame.f_code.co_filename}, line {frame.tb_lineno})"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -22,16 +23,24 @@ def typed_path(text: str) -> Path:
         return path
 
 
-def write_whole(path: Path, data: bytes) -> str:
-    """Write beside `path`, then rename. Returns the checksum."""
+@contextmanager
+def writing_whole(path: Path) -> Iterator[BinaryIO]:
+    """A file beside `path`, which takes its name if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        unfinished.write_bytes(data)
+        with unfinished.open("w+b") as file:
+            yield file
         _replace(unfinished, path)
     except BaseException:
         unfinished.unlink(missing_ok=True)
         raise
+
+
+def write_whole(path: Path, data: bytes) -> str:
+    """Returns the checksum."""
+    with writing_whole(path) as file:
+        file.write(data)
     return checksum(data)
 
 
@@ -48,10 +57,15 @@ def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def checksum_of_rest(file: Any) -> str:
+    """Of an open file, from where it stands."""
+    return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def is_intact(path: Path, expected_checksum: str) -> bool:
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == expected_checksum
+            return checksum_of_rest(file) == expected_checksum
     except FileNotFoundError:
         return False
 

@@ -1,6 +1,7 @@
 """The base of every settings model: frozen, strict about keys, tolerant about spelling."""
 
 import reprlib
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -39,6 +40,13 @@ class FrozenModel(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise first_fault(error, values) from None
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that were added since."""
+        super().__setstate__(state)
+        for name, field in type(self).model_fields.items():
+            if name not in self.__dict__ and not field.is_required():
+                self.__dict__[name] = field.get_default(call_default_factory=True)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -115,6 +123,8 @@ def first_fault(error: ValidationError, values: Any) -> SettingError:
     wanted = fault["msg"].replace("Input should", "should").split(", unable to")[0]
     if fault["type"] in ("model_type", "dict_type"):
         wanted = "should be a mapping, such as {key: value}"
+    if fault["type"] == "int_parsing_size" or fault.get("ctx") == {"le": sys.maxsize}:
+        wanted = f"should be a whole number of at most {sys.maxsize:,}"
     if fault["type"] == "too_short" and not fault["input"]:
         return SettingError(key, "needs at least one entry.")
     if fault["type"] in ("list_type", "tuple_type"):

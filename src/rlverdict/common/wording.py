@@ -23,3 +23,11 @@ def percent(share: float) -> str:
 def rate(share: float) -> str:
     """An estimated share to two digits, so that a small one never reads as 0%."""
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def clipped(text: str, most: int) -> str:
+    """The start and the end of a text that is longer than `most` characters."""
+    if len(text) <= most:
+        return text
+    kept = most // 2 - 30
+    return f"{text[:kept]} [{len(text) - 2 * kept:,} characters left out] {text[-kept:]}"

@@ -10,7 +10,7 @@ from typing import Any
 from kedro.io import AbstractDataset
 from kedro_datasets._typing import ImagePreview
 
-from rlverdict.common.files import write_whole
+from rlverdict.common.files import is_intact, write_whole
 from rlverdict.workflow.figures import PlannedFigures
 
 _PREVIEW_CELL = (900, 600)
@@ -26,31 +26,33 @@ class FiguresDataset(AbstractDataset[PlannedFigures, dict[str, Path]]):
         self.metadata = metadata
 
     def save(self, data: PlannedFigures) -> None:
-        digest, names = self._drawn()
-        files = [self._path / f"{name}.{kind}" for name in names for kind in _KINDS]
-        if digest == data.digest and all(file.exists() for file in files):
+        digest, _, checksums = self._drawn()
+        is_whole = all(is_intact(self._path / name, sum_) for name, sum_ in checksums.items())
+        if digest == data.digest and is_whole:
             return
-        for file in (self._index, *files):
-            file.unlink(missing_ok=True)
-        figures = data.draw()
+        for name in (self._index.name, *checksums):
+            (self._path / name).unlink(missing_ok=True)
+        figures, checksums = data.draw(), {}
         for (name, figure), kind in product(figures.items(), _KINDS):
-            buffer = io.BytesIO()
+            buffer, file = io.BytesIO(), f"{name}.{kind}"
             figure.savefig(buffer, format=kind)
-            write_whole(self._path / f"{name}.{kind}", buffer.getvalue())
+            checksums[file] = write_whole(self._path / file, buffer.getvalue())
         if figures:
-            write_whole(self._index, json.dumps([data.digest, list(figures)]).encode())
+            write_whole(self._index, json.dumps([data.digest, list(figures), checksums]).encode())
 
     def load(self) -> dict[str, Path]:
         paths = {name: self._path / f"{name}.png" for name in self._drawn()[1]}
         return {name: path for name, path in paths.items() if path.exists()}
 
-    def _drawn(self) -> tuple[str, list[str]]:
-        """The digest and the names, in order, of the figures last saved."""
+    def _drawn(self) -> tuple[str, list[str], dict[str, str]]:
+        """The digest, the names in order, and the files' checksums, of the figures last saved."""
         try:
-            digest, names = json.loads(self._index.read_bytes())
-            return digest, [Path(name).name for name in names]
+            digest, names, *more = json.loads(self._index.read_bytes())
+            names, known = [Path(name).name for name in names], dict(*more)
         except (FileNotFoundError, ValueError, TypeError):
-            return "", []
+            return "", [], {}
+        files = (f"{name}.{kind}" for name in names for kind in _KINDS)
+        return digest, names, {file: known.get(file, "") for file in files}
 
     def preview(self) -> ImagePreview:
         """The first four on one sheet, in the shape that kedro-viz stretches any image to."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rlverdict.common.bytecode import users_code_from_source
 from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import UserError, did_you_mean
 from rlverdict.envs.layers import layers
@@ -20,7 +21,8 @@ def registered_spec(env_id: str) -> gym.envs.registration.EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         try:
-            importlib.import_module(module)
+            with users_code_from_source():
+                importlib.import_module(module)
         except ImportError as error:
             raise UserError(f"'{env_id}' needs the module '{module}': {error}.") from None
     if name in gym.registry:

@@ -1,11 +1,12 @@
 """From an experiment to its cells: sweeps expanded, defaults and global values applied."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from rlverdict.agents.budget import Budget
-from rlverdict.common.errors import SettingError, under_key
+from rlverdict.common.errors import SettingError, UserError, did_you_mean, under_key
+from rlverdict.experiment.inputs.declared import declared_digests
 from rlverdict.experiment.running.observers import can_stop_training, resolved
 from rlverdict.experiment.runs import Cell, Evaluation, Recipe
 from rlverdict.experiment.spec.built_ins import built_in_name, laid_over
@@ -22,6 +23,7 @@ _FIT_BUDGET_IN_STEPS = ("ppo", "a2c", "dqn", "sac", "q_learning")
 def cells_of(experiment: Experiment) -> list[Cell]:
     """One cell for each agent and environment."""
     search_beside(experiment.folders)
+    _check_dependencies(experiment)
     cells = [
         _cell(experiment, declared_as, name, env, values)
         for declared_as, agent in experiment.agents.items()
@@ -35,6 +37,28 @@ def cells_of(experiment: Experiment) -> list[Cell]:
             raise SettingError(("agents", cell.declared_as), problem)
         seen.add((cell.agent, cell.env))
     return cells
+
+
+def cells_named(names: Collection[str], cells: Sequence[Cell]) -> set[Cell]:
+    """Those that `retrain` means by the names of agents and environments, or by `all`."""
+    answers_to = {cell: {cell.agent, cell.declared_as, cell.env, "all"} for cell in cells}
+    known = set().union(*answers_to.values())
+    for name in (name for name in names if name not in known):
+        problem = f"there is no agent or environment '{name}'. {did_you_mean(name, known)}"
+        raise UserError(f"--params: retrain: {problem}".strip())
+    return {cell for cell, own in answers_to.items() if not own.isdisjoint(names)}
+
+
+def _check_dependencies(experiment: Experiment) -> None:
+    """Here, where the key that names a missing file is known."""
+    owners: dict[tuple[str, ...], Any] = {(): experiment}
+    owners |= {("agents", name): agent for name, agent in experiment.agents.items()}
+    owners |= {("envs", name): task for name, task in experiment.envs.items()}
+    for key, owner in list(owners.items()):
+        owners |= {(*key, use): getattr(owner, use, None) for use in ("train_env", "eval_env")}
+    for key, owner in owners.items():
+        with under_key(*key):
+            declared_digests(owner.depends_on if owner else (), experiment.folders)
 
 
 def _combinations(name: str, agent: AgentSpec) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -95,6 +119,7 @@ def _cell(
             init_kwargs=laid_over(agent.agent_class, own_init, global_init, swept),
             fit_kwargs=own_fit | global_fit,
             stopping_callbacks=tuple(filter(can_stop_training, callbacks)),
+            depends_on=(*experiment.depends_on, *agent.depends_on),
         ),
         budget=budget,
         evaluation=Evaluation(
@@ -115,6 +140,7 @@ def _cell(
         retries=experiment.retries,
         n_actors=experiment.n_actors if agent.n_actors is None else agent.n_actors,
         folders=experiment.folders,
+        ignore_inputs=experiment.ignore_inputs,
         env_keys={"train": train_key, "eval": eval_key},
     )
 

@@ -1,25 +1,32 @@
 """Gets outcomes for jobs: from the store where it has them, from a launcher where not."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.wording import counted
+from rlverdict.experiment import adoption
 from rlverdict.experiment.facts import Failure, RunCounts
+from rlverdict.experiment.inputs import in_memory
+from rlverdict.experiment.inputs.recorder import learnt_here, recording
 from rlverdict.experiment.launchers.base import Launcher, Lost, Task
 from rlverdict.experiment.options import RunOptions
 from rlverdict.experiment.preflight import preflight
+from rlverdict.experiment.reasons import have_changed, reasons_by_agent
+from rlverdict.experiment.reuse import Reuse
 from rlverdict.experiment.running import journey
 from rlverdict.experiment.running.actors import actors_wanted
 from rlverdict.experiment.running.evaluate import refuse_missing_point
 from rlverdict.experiment.running.job import Job, Outcome, perform, record_failure
 from rlverdict.experiment.running.messages import Progress
 from rlverdict.experiment.runs import FINAL, Cell, Run
-from rlverdict.experiment.store.run_store import RunStore
+from rlverdict.experiment.store.run_store import RunStore, StoredRun
 
 _GRACE_SECONDS = 5
+_MOST_REASONS = 3
 
 
 class Watcher:
@@ -41,6 +48,8 @@ class Watcher:
 class NotFitted(UserError):
     """A run would have to be trained by a command that promised not to."""
 
+    cure = "Run the fit or compare pipeline first."
+
 
 class Engine:
     """`start` queues jobs and `wait` drives all of the queue until some are done, so workers
@@ -51,13 +60,15 @@ class Engine:
     ) -> None:
         self.options, self.watchers, self.may_train = options, list(watchers), may_train
         self.store = RunStore.under(options.output_dir)
+        self.reuse = Reuse(self.store)
+        self._has_adopted = False
         self._launcher: Launcher | None = None
         self._outcomes: dict[Any, Outcome] = {}
         self._queued: list[Job] = []
         self._results: Generator[tuple[int, Any]] | None = None
         self._steps: dict[Any, int] = {}
         self._trained: set[Any] = set()
-        self._checked: set[Cell] = set()
+        self._checked: dict[Cell, list[str]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -65,35 +76,54 @@ class Engine:
     def __exit__(self, *error: Any) -> None:
         self.close()
 
-    def check(self, cells: Iterable[Cell]) -> None:
-        for cell in cells:
-            if cell not in self._checked:
-                preflight(cell)
-                self._checked.add(cell)
+    def check(self, cells: Iterable[Cell]) -> list[tuple[Cell, list[str]]]:
+        """Refuse what could not work, and return each cell with its cautions."""
+        return [(cell, self._cautions(cell)) for cell in cells]
+
+    def find(self, run: Run) -> StoredRun | None:
+        return self.store.find(self.reuse.locate(run))
+
+    def is_done(self, job: Job) -> bool:
+        return _is_complete(job, self._stored_outcome(self._located(job)))
+
+    def require_fitted(self, runs: Iterable[Run], cure: str = NotFitted.cure) -> None:
+        missing = [run for run in map(self.reuse.locate, runs) if not self.find(run)]
+        self._refuse_training(missing, cure)
 
     def start(self, jobs: Sequence[Job]) -> None:
+        """If it refuses them, it has changed nothing."""
         known = self._outcomes.keys() | {job.key for job in self._queued}
-        new = list({job.key: job for job in jobs if job.key not in known}.values())
+        new = list({job.key: self._located(job) for job in jobs if job.key not in known}.values())
         if not new:
             return
         self.wait(self._queued)
         answers = {job.key: self._stored_outcome(job) for job in new}
         untrained = [job.run for job in new if answers[job.key].stored is None]
-        self._explain(untrained)
+        if not self.may_train:
+            self._refuse_training(untrained)
         unanswered = [job for job in new if not _is_complete(job, answers[job.key])]
-        for job in unanswered:
-            if stored := answers[job.key].stored:
-                refuse_missing_point(job.run, stored)
+        unscored = [(job.run, s) for job in unanswered if (s := answers[job.key].stored)]
+        for run, stored in unscored:
+            refuse_missing_point(run, stored)
         self.check(job.run.cell for job in unanswered if job.run.purpose == FINAL)
+        self.commit()
+        self._explain(untrained, [run for run, _ in unscored])
         for job in new:
             if _is_complete(job, answers[job.key]):
                 self._finish(job, answers[job.key])
         if unanswered:
-            self._launcher = self._launcher or self.options.make_launcher(self._remark)
+            self._launcher = self._launcher or self.options.make_launcher(self.remark)
             self._queued = unanswered
             self._results = self._launcher.map([self._task(job) for job in unanswered])
             for watcher in self.watchers:
                 watcher.queued(unanswered)
+
+    def commit(self) -> None:
+        """The command will not be refused, so what it has decided about the store can be saved."""
+        if self.reuse.adoption.is_news and not self._has_adopted:
+            self._has_adopted = True
+            self.remark(adoption.REMARK)
+        self.reuse.commit()
 
     def wait(self, jobs: Sequence[Job]) -> list[Outcome]:
         for job in jobs:
@@ -111,7 +141,11 @@ class Engine:
     def counts(self, finished: Iterable[tuple[Run, Outcome]]) -> RunCounts:
         """What this engine did for these runs."""
         kinds = Counter(
-            "failed" if outcome.failure else "trained" if run.folder in self._trained else "reused"
+            "failed"
+            if outcome.failure
+            else "trained"
+            if Job(run, False).key in self._trained
+            else "reused"
             for run, outcome in finished
         )
         return RunCounts(**kinds)
@@ -123,31 +157,54 @@ class Engine:
         finally:
             if self._launcher is not None:
                 self._launcher.close()
+            in_memory.settle()
+
+    def remark(self, text: str) -> None:
+        for watcher in self.watchers:
+            watcher.remarked(text)
+
+    def _cautions(self, cell: Cell) -> list[str]:
+        if cell not in self._checked:
+            identities = cell.identity, cell.evaluation_identity
+            with recording(cell.project, *identities, store=self.store.root) as recorder:
+                cautions = preflight(cell)
+                inputs = recorder.inputs()
+            self.reuse.refuse_differences(inputs, cell)
+            self._checked[cell] = cautions
+        return self._checked[cell]
+
+    def _located(self, job: Job) -> Job:
+        return job if job.run.training else replace(job, run=self.reuse.locate(job.run))
 
     def _stored_outcome(self, job: Job) -> Outcome:
         stored = self.store.find(job.run)
-        return Outcome(stored, stored.scores(job.run) if stored and job.evaluate else None)
+        scores = stored.scores(job.run) if stored and job.evaluate else None
+        return Outcome(stored, scores, inputs=job.run.known_inputs)
 
-    def _explain(self, untrained: list[Run]) -> None:
-        reasons = self.store.why_not_reused(untrained)
-        if untrained and not self.may_train:
+    def _refuse_training(self, untrained: list[Run], cure: str = NotFitted.cure) -> None:
+        if untrained:
             more = f" and {counted(len(untrained) - 1, 'more run')} are" if untrained[1:] else " is"
-            because = f" ({next(iter(reasons))})" if reasons else ""
-            raise NotFitted(
-                f"{untrained[0]}{more} not fitted with these settings{because}. "
-                "Run the fit or compare pipeline first."
-            )
-        for reason, n_runs in reasons.items():
-            self._remark(f"Redoing {counted(n_runs, 'run')}: {reason}.")
+            reasons = list(reasons_by_agent(untrained, self.store).values())
+            because = f" ({reasons[0][0]})" if reasons else ""
+            raise NotFitted(f"{untrained[0]}{more} not fitted with these settings{because}. {cure}")
 
-    def _remark(self, text: str) -> None:
-        for watcher in self.watchers:
-            watcher.remarked(text)
+    def _explain(self, untrained: list[Run], unscored: list[Run]) -> None:
+        for agent, reasons in reasons_by_agent(untrained, self.store).items():
+            distinct = list(dict.fromkeys(reasons))[:_MOST_REASONS]
+            self.remark(
+                f"Redoing {counted(len(reasons), 'run')} of {agent}: {'; '.join(distinct)}."
+            )
+        changed = defaultdict(set)
+        for run in (run for run in unscored if run.purpose == FINAL and run.scoring):
+            changed[run.cell.declared_as].update(run.scoring.changed)  # type: ignore[union-attr]
+        for agent, names in changed.items():
+            if names:
+                self.remark(f"Scoring {agent} again: {have_changed(names)}.")
 
     def _task(self, job: Job) -> Task:
         cell = job.run.cell
         return Task(
-            function=partial(perform, job, store=self.store),
+            function=partial(perform, job, store=self.store, learnt=learnt_here(cell.identity)),
             on_message=partial(self._hear, job),
             retries=cell.retries,
             longest_silence=cell.time_limit and cell.time_limit + _GRACE_SECONDS,
@@ -159,7 +216,7 @@ class Engine:
         if isinstance(message, Progress):
             self._steps[job.key] = message.steps
             if message.fraction < 1:  # this attempt may die, and the next find the run stored
-                self._trained.add(job.run.folder)
+                self._trained.add(Job(job.run, False).key)
             for watcher in self.watchers:
                 watcher.progressed(job, message)
 
@@ -174,7 +231,7 @@ class Engine:
     def _finish(self, job: Job, outcome: Outcome) -> None:
         self._outcomes[job.key] = outcome
         if outcome.trained:
-            self._trained.add(job.run.folder)
+            self._trained.add(Job(job.run, False).key)
         for watcher in self.watchers:
             watcher.finished(job, outcome)
 

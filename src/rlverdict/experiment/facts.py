@@ -1,8 +1,11 @@
 """The recorded facts of a result: the content of `result.json`, and all a report may claim."""
 
-from typing import Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from rlverdict.common.wording import clipped
 
 FORMAT_VERSION = 1
 
@@ -15,10 +18,10 @@ class Record(BaseModel):
 
 class Failure(Record):
     status: Literal["failed", "diverged"]
-    message: str
+    message: Annotated[str, AfterValidator(partial(clipped, most=2_000))]
     seed: int
     step: int
-    traceback: str = ""
+    traceback: Annotated[str, AfterValidator(partial(clipped, most=8_000))] = ""
 
 
 class FailedRun(Failure):

@@ -12,6 +12,7 @@ from rlverdict.common.wording import counted
 from rlverdict.experiment.running.job import RECIPE_PICKLE
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Recipe
+from rlverdict.experiment.store.checkpoints import checkpoints_in
 from rlverdict.experiment.store.fingerprint import from_json
 from rlverdict.experiment.store.policies import FrozenPolicy, thaw
 from rlverdict.experiment.store.records import MANIFEST, Manifest, read_record
@@ -66,6 +67,10 @@ def load_agent(folder: Path) -> Agent:
         recipe = pickle.loads((folder / RECIPE_PICKLE).read_bytes())
     else:
         recipe = Recipe.parse(from_json(manifest.recipe))
+    for checkpoint in checkpoints_in(folder) if manifest.policies[-1].is_trimmed else ():
+        is_last = checkpoint.header.trace.steps == manifest.steps
+        if is_last and (state := checkpoint.load(recipe.env.make, manifest.seed)):
+            return state.agent
     policy = FrozenPolicy.read(folder / manifest.policies[-1].file)
     budget = Budget.parse(manifest.budget) if manifest.budget else None
     with borrowed_globals(manifest.seed):

@@ -20,6 +20,7 @@ from rlverdict.experiment.running.observers import build_callbacks, build_collec
 from rlverdict.experiment.running.randomness import borrowed_globals
 from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.spec.environment import EnvSpec
+from rlverdict.experiment.spec.limits import MOST_STEPS_OF_AN_EPISODE
 
 
 def preflight(cell: Cell) -> list[str]:
@@ -117,6 +118,9 @@ def _check_evaluation(cell: Cell, agent: Agent, env: gym.Env) -> None:
                 f"{_brief(trained)}. Use an environment with the same spaces.",
             )
     horizon = rollouts.horizon_of(agent, env, cell.evaluation.horizon)
+    if horizon > MOST_STEPS_OF_AN_EPISODE and cell.evaluation.exact and read_table(env):
+        problem = f"an exact score takes every step, and the limit is {MOST_STEPS_OF_AN_EPISODE:,}."
+        raise SettingError(("eval_horizon",), f"{problem} Lower it, or add exact_scores: false.")
     stages = agent.horizon if agent.plans_by_stage else None
     if stages is not None and horizon > stages and cell.evaluation.pass_stage:
         raise SettingError(

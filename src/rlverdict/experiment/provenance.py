@@ -2,9 +2,15 @@
 
 import platform
 import subprocess
-from functools import cache
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
+
+from rlverdict.common.libraries import imported_versions
+from rlverdict.common.wording import listed
 
 _LIBRARIES = ("rlverdict", "gymnasium", "numpy", "torch", "numba", "scipy", "optuna", "kedro")
 
@@ -13,6 +19,31 @@ _LIBRARIES = ("rlverdict", "gymnasium", "numpy", "torch", "numba", "scipy", "opt
 def versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in _LIBRARIES}
     return {"python": platform.python_version(), "machine": platform.machine(), **libraries}
+
+
+def versions_in_use() -> dict[str, str]:
+    """Those of every library that this process has imported, too."""
+    return _versions_with(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _versions_with(n_modules: int) -> dict[str, str]:
+    return imported_versions() | versions()
+
+
+def version_notes(used: Iterable[Mapping[str, str]]) -> list[str]:
+    """A warning if these runs differ in a library. Our own version never changes a result."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for each in used:
+        for library, version in each.items():
+            found[library][version] = None
+    mixed = [
+        f"{library} ({listed(own)})"
+        for library, own in sorted(found.items())
+        if len(own) > 1 and library != "rlverdict"
+    ]
+    problem = f"These runs were made with different versions of {listed(mixed, None)}."
+    return [f"{problem} To train them all with today's, add retrain=all."] if mixed else []
 
 
 def git_commit(folder: Path) -> str | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from rlverdict.experiment.facts import AgentFacts, CellFacts, FailedRun
-from rlverdict.experiment.provenance import versions
+from rlverdict.experiment.provenance import version_notes, versions
 from rlverdict.experiment.running.job import Outcome
 from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.store.fingerprint import importable_name, to_json
@@ -63,7 +63,7 @@ def _cell_facts(cell: Cell, outcomes: list[Outcome]) -> CellFacts:
 
 
 def _notes(finished: Finished) -> list[str]:
-    notes = []
+    notes = version_notes(o.stored.manifest.versions for _, o in finished if o.stored)
     for run, outcome in finished:
         if outcome.stored:
             manifest = outcome.stored.manifest

@@ -10,12 +10,12 @@ from typing import Any
 from rlverdict.agents.budget import Budget
 from rlverdict.common.model import FrozenModel
 from rlverdict.common.names import slug
-from rlverdict.envs.making import registered_spec
+from rlverdict.experiment.identity import Identity, registration
+from rlverdict.experiment.inputs.values import Input, Project
+from rlverdict.experiment.inputs.versions import Version
 from rlverdict.experiment.spec.environment import Component, EnvSpec
 from rlverdict.experiment.spec.models import CheckpointSpec
-from rlverdict.experiment.store.code_digest import module_digests
 from rlverdict.experiment.store.fingerprint import Fingerprint, digest
-from rlverdict.experiment.user_code import forget_edited_modules
 
 FINAL = "final"
 """The purpose of the runs that reach a result; tuning draws from streams of other names."""
@@ -36,6 +36,7 @@ class Recipe(FrozenModel):
     init_kwargs: dict[str, Any] = {}
     fit_kwargs: dict[str, Any] = {}
     stopping_callbacks: tuple[Component, ...] = ()
+    depends_on: tuple[str, ...] = ()
 
 
 class Evaluation(FrozenModel):
@@ -51,41 +52,6 @@ class Evaluation(FrozenModel):
     pass_stage: bool = True
     at: int | None = None
     """Score the policy stored at this point of the budget instead of the final one."""
-
-
-@dataclass(frozen=True)
-class Identity:
-    """A hash of some settings and of the source that they name."""
-
-    key: str
-    dotted_names: frozenset[str]
-    modules: dict[str, str]
-
-    @classmethod
-    def of(cls, *settings: Any) -> "Identity":
-        fingerprint = Fingerprint()
-        reduced = fingerprint.of(settings)
-        modules = module_digests(fingerprint.dotted_names)
-        forget_edited_modules(modules)
-        return cls(digest(reduced, modules), frozenset(fingerprint.dotted_names), modules)
-
-    @cached_property
-    def sources(self) -> dict[str, str]:
-        """`modules` with ours as one, which is how a user thinks of them."""
-        ours = {n: code for n, code in self.modules.items() if n.partition(".")[0] == "rlverdict"}
-        others = {name: digest(code) for name, code in self.modules.items() if name not in ours}
-        return others | ({"rlverdict": digest(ours)} if ours else {})
-
-
-def registration(env: EnvSpec) -> Any:
-    """What an id stands for, which its owner can change without touching the class."""
-    entry_point = env.entry_point()
-    if env.id is None:
-        return entry_point
-    spec, (module, _, _) = registered_spec(env.id), env.id.rpartition(":")
-    wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
-    registrar = module and f"{module}.__name__"
-    return entry_point, spec.kwargs, spec.max_episode_steps, wrappers, registrar
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,14 +77,26 @@ class Cell:
     folders: tuple[Path, ...] = ()
     env_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Where the `train` and `eval` environments were written, for error messages."""
+    ignore_inputs: tuple[str, ...] = ()
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Values that a script or a notebook has set in its modules."""
+    generation: int = 0
+    """How often `retrain` has asked for new runs."""
+    is_forced: bool = False
+    """Whether this command does."""
+
+    @cached_property
+    def project(self) -> Project:
+        return Project.around(self.folders)
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity.of(self.recipe, registration(self.recipe.env))
+        settings = self.recipe, registration(self.recipe.env)
+        return Identity.of(*settings, folders=self.folders, overrides=self.overrides)
 
     @cached_property
     def evaluation_identity(self) -> Identity:
-        return Identity.of(self.evaluation, registration(self.evaluation.env))
+        return Identity.of(self.evaluation, registration(self.evaluation.env), folders=self.folders)
 
     @cached_property
     def outputs(self) -> frozenset[str]:
@@ -138,6 +116,9 @@ class Run:
     purpose: str
     until: int
     """How much of the budget to spend."""
+    training: Version | None = None
+    scoring: Version | None = None
+    """Both are set by `Reuse.locate`."""
 
     def stream(self, use: str, *more: int) -> int:
         cell = self.cell
@@ -158,12 +139,17 @@ class Run:
         return tuple(range(every, self.until, every))
 
     @cached_property
-    def lineage(self) -> PurePosixPath:
-        """The folder of all runs that learn the same as this one, however far they go."""
+    def place(self) -> PurePosixPath:
+        """What its settings and seed alone make of `lineage`."""
         cell = self.cell
-        key = digest(cell.identity.key, self.seed)
+        key = digest(cell.identity.key, self.seed, cell.generation)
         group = "runs" if self.purpose == FINAL else "trials"
         return PurePosixPath(group, slug(cell.agent), slug(cell.env), f"{self.index}-{key}")
+
+    @cached_property
+    def lineage(self) -> PurePosixPath:
+        """The folder of all runs that learn the same as this one, however far they go."""
+        return self.place.with_name(self.training.name) if self.training else self.place
 
     @cached_property
     def folder(self) -> PurePosixPath:
@@ -173,7 +159,14 @@ class Run:
 
     @cached_property
     def evaluation_key(self) -> str:
+        if self.scoring:
+            return self.scoring.name
         return digest(self.cell.evaluation_identity.key, self.points)
+
+    @property
+    def known_inputs(self) -> frozenset[Input]:
+        """What the store had recorded of its training and scoring when it was located."""
+        return frozenset().union(*(each.inputs for each in (self.training, self.scoring) if each))
 
     def __str__(self) -> str:
         return f"{self.cell.agent} on {self.cell.env}, run {self.index}"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,16 @@ from rlverdict.common.arguments import checked_arguments, parameters_of
 from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.common.errors import Key, SettingError, UserError, under_key
 from rlverdict.common.files import typed_path
+from rlverdict.common.model import FrozenModel
 from rlverdict.envs.making import time_limit
 from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.runs import Cell, Identity, registration
+from rlverdict.experiment.identity import Identity, registration
+from rlverdict.experiment.runs import Cell
 from rlverdict.experiment.spec.limits import MOST_STORED_POLICIES
 from rlverdict.experiment.spec.models import Experiment
 from rlverdict.experiment.spec.offpolicy import Objective, OffPolicySpec
-from rlverdict.experiment.store.fingerprint import Fingerprint, digest, to_json
+from rlverdict.experiment.store.code_digest import Sources
+from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.rollouts import require_settable_state
 from rlverdict.offpolicy.slices import Array, Index
@@ -94,7 +97,7 @@ class Design:
                 "experience": self._brought("experience", env),
                 "excursion_starts": self._brought("excursion_starts", env),
             }
-            code_of = cache(Identity.of)  # reading the source takes longer than ACE takes to learn
+            code_of = cache(Sources)  # reading the source takes longer than ACE takes to learn
             self.configurations = [_configuration(cell, env, code_of) for cell in cells]
         self.weights_shape = self._common_shape()
 
@@ -181,11 +184,7 @@ def _size(experiment: Experiment) -> tuple[int, int]:
     return experiment.n_fit, experiment.budget.steps
 
 
-def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Identity]) -> Configuration:
-    fingerprint = Fingerprint()
-    reduced = fingerprint.of((cell.recipe, registration(cell.recipe.env)))
-    code = code_of(*sorted(fingerprint.dotted_names))
-    identity = replace(code, key=digest(reduced, code.key))
+def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Sources]) -> Configuration:
     with under_key("agents", cell.declared_as):
         try:
             learner = build_learner(cell, env, 0)
@@ -199,4 +198,14 @@ def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Identity]) -
             raise SettingError(("init_kwargs", "horizon"), problem)
     own: Any = getattr(learner, "settings", None)
     settings = dict(own) if hasattr(own, "model_dump") else cell.recipe.init_kwargs
+    recipe = cell.recipe
+    if isinstance(own, FrozenModel):  # typed settings count by their values, however written
+        recipe = recipe.model_copy(update={"init_kwargs": _as_validated(recipe.init_kwargs, own)})
+    registered = registration(recipe.env)
+    identity = Identity.of(recipe, registered, folders=cell.folders, sources_of=code_of)
     return Configuration(cell, identity, to_json(settings), shape)
+
+
+def _as_validated(arguments: dict[str, Any], settings: FrozenModel) -> dict[str, Any]:
+    named = {settings.other_spellings.get(key, key): value for key, value in arguments.items()}
+    return named | {key: value for key, value in settings if key in named}

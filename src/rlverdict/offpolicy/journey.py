@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlverdict.experiment.inputs.values import Project
 from rlverdict.experiment.launchers.base import Journey
 from rlverdict.experiment.running.messages import Channel
 from rlverdict.offpolicy.slices import Array, Index, SliceFile, blank
@@ -28,7 +29,10 @@ class WorkJourney(Journey):
                 name = f"{file.records()['key'][index].decode()}.npy"
                 cargo[name] = partial(_as_npy, file, index)
                 inputs.append(name)
-        self.function = partial(_perform, work, self._target.shape, self._target.dtype, inputs)
+        project = work.cell.project.sending(dotted_names)
+        self.function = partial(
+            _perform, work, project, self._target.shape, self._target.dtype, inputs
+        )
 
     def end(self, result: tuple[Ending, Array]) -> Ending:
         ending, self._target[...] = result
@@ -43,6 +47,7 @@ def _as_npy(file: SliceFile, index: Index) -> bytes:
 
 def _perform(
     work: Work,
+    project: Project,
     shape: Index,
     dtype: Any,
     inputs: Sequence[Array | str],
@@ -53,4 +58,4 @@ def _perform(
     target = np.zeros(shape, dtype)
     blank(target)
     arrays = (np.load(cargo[i], mmap_mode="r") if isinstance(i, str) else i for i in inputs)
-    return work.perform(channel, lambda: [target, *arrays]), target
+    return work.perform(channel, lambda: [target, *arrays], project), target

@@ -13,21 +13,21 @@ from rlverdict.common.errors import UserError, under_key
 from rlverdict.common.names import folder_name
 from rlverdict.experiment.engine import NotFitted
 from rlverdict.experiment.facts import Failure, RunCounts
+from rlverdict.experiment.inputs.recorder import recording
 from rlverdict.experiment.launchers.base import Launcher, Lost, Task
-from rlverdict.experiment.runs import Identity, derive_seed, registration
+from rlverdict.experiment.runs import derive_seed
 from rlverdict.experiment.spec.offpolicy import Objective
 from rlverdict.experiment.store.fingerprint import digest
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.journey import WorkJourney
+from rlverdict.offpolicy.keys import StudyKeys
 from rlverdict.offpolicy.slices import Array, Index, SliceFile
 from rlverdict.offpolicy.work import Ending, Learn, Record, Score, Work
 
 Track = Callable[[str, Iterator[Any], int], Iterable[Any]]
 """Passes on a stage's results as they come, given its title and their number."""
 
-_FORMAT = 1
-"""Part of every key. Raise it when a release records, stores or scores differently."""
 _SOURCES = {"experience": "experience.npy", "excursion_starts": "experience_test.npy"}
 
 
@@ -35,12 +35,13 @@ class Sweep:
     def __init__(
         self,
         design: Design,
+        keys: StudyKeys,
         output_dir: Path,
         launcher: Launcher,
         track: Track = lambda title, results, total: results,
     ) -> None:
         self.design, self._launcher, self._track = design, launcher, track
-        self._output_dir = output_dir
+        self.keys, self._output_dir = keys, output_dir
         self._policy_file = SliceFile(
             self._folder("06_models/offpolicy") / "policies.npy", "policies"
         )
@@ -53,9 +54,10 @@ class Sweep:
 
     def require_policies(self) -> None:
         if not self._policy_file.is_done(self.policy_keys):
-            raise NotFitted(
-                "some policies are not learnt with these settings. Run the offpolicy pipeline."
+            problem = " ".join(
+                ["some policies are not learnt with these settings.", *self.keys.remarks()]
             )
+            raise NotFitted(f"{problem} Run the offpolicy pipeline.")
 
     def _source(self, source: str) -> SliceFile:
         """`experience` or `excursion_starts`: a row for each run."""
@@ -64,15 +66,20 @@ class Sweep:
         dtype, n_rows = design.layout(source)
         missing = file.arrange(keys, dtype, (design.n_runs, n_rows), lambda array: None)
         if (rows := design.files[source]) is not None:
-            with closing(design.cell.recipe.env.make()) as env, under_key("offpolicy", source):
+            with (
+                recording(design.cell.project, self.keys.recording.identity) as recorder,
+                closing(design.cell.recipe.env.make()) as env,
+                under_key("offpolicy", source),
+            ):
                 policy = experience.behaviour_policy(design.spec.behaviour, env)
                 n_actions = len(experience.actions_of(env))
                 for index in missing:
                     experience.adopt(rows[index], file.slices("r+")[index], policy, n_actions)
+                    self.keys.recording.add(recorder.inputs())
                     file.records("r+")["key"][index] = keys[index]
             return file
         spacing = None if source == "experience" else design.spec.excursion_spacing
-        common = design.cell, self._recording_code, design.spec.behaviour, spacing
+        common = design.cell, self.keys.recording.identity, design.spec.behaviour, spacing
         works = [Record(file, index, self.seed(source, *index), *common) for index in missing]
         for (run,), failure in self._perform(source.replace("_", " ").capitalize(), works, keys):
             raise UserError(
@@ -139,12 +146,12 @@ class Sweep:
             digest(key.decode(), design.checkpoints, self.seed("learning", run))
             for run, key in enumerate(self._source_keys("experience"))
         ]
-        cells = [each.identity.key for each in design.configurations]
+        cells = self.keys.configurations
         return np.array([[digest(cell, run) for run in runs] for cell in cells], "S16")
 
     def performance_keys(self, objective: Objective) -> Array:
         design = self.design
-        how = self._scoring_code.key, design.horizon, design.rollouts(objective)
+        how = self.keys.scoring.key, design.horizon, design.rollouts(objective)
         starts = self._source_keys("excursion_starts") if objective == "excursions" else None
         runs = [
             digest(*how, self.seed(objective, run), starts is not None and starts[run].decode())
@@ -153,16 +160,6 @@ class Sweep:
         return np.array(
             [list(map(digest, row, runs)) for row in self.policy_keys.astype(str).tolist()], "S16"
         )
-
-    @cached_property
-    def _scoring_code(self) -> Identity:
-        env = self.design.cell.evaluation.env
-        return Identity.of(env, registration(env))
-
-    @cached_property
-    def _recording_code(self) -> Identity:
-        env = self.design.cell.recipe.env
-        return Identity.of(_FORMAT, env, registration(env), self.design.spec.behaviour)
 
     def _keys_of_source(self, source: str) -> Array:
         design, rows = self.design, self.design.files[source]
@@ -173,7 +170,7 @@ class Sweep:
             else experience.content_hash(rows[run])
             for run in range(design.n_runs)
         ]
-        code, length = self._recording_code.key, design.layout(source)[1]
+        code, length = self.keys.recording.key, design.layout(source)[1]
         return np.array([digest(code, length, origin) for origin in origins], "S16")
 
     def _folder(self, layer: str) -> Path:
@@ -215,7 +212,7 @@ class Sweep:
         if not works:
             return []
         experiment, records = self.design.experiment, works[0].target.records("r+")
-        envs = self._recording_code.dotted_names | self._scoring_code.dotted_names
+        envs = self.keys.recording.identity.dotted_names | self.keys.scoring.identity.dotted_names
         tasks = [
             Task(
                 work,
@@ -234,6 +231,7 @@ class Sweep:
                     ending = Ending(0, lost)
                 failure = ending.failure
                 if failure is None or (may_diverge and failure.status == "diverged"):
+                    self.keys.part_of(work).add(ending.inputs)
                     step = failure.step if failure else self.design.steps
                     records[work.index] = b"", failure is not None, step, ending.seconds
                     records["key"][work.index] = keys[work.index]

@@ -11,10 +11,14 @@ import numpy as np
 
 from rlverdict.agents.history import Diverged
 from rlverdict.experiment.facts import Failure
+from rlverdict.experiment.identity import Identity
+from rlverdict.experiment.inputs.recorder import recording
+from rlverdict.experiment.inputs.values import Input, Project
+from rlverdict.experiment.provenance import versions_in_use
 from rlverdict.experiment.running.job import failure_of
 from rlverdict.experiment.running.messages import Channel, Stopped
 from rlverdict.experiment.running.randomness import borrowed_globals
-from rlverdict.experiment.runs import Cell, Identity, derive_seed
+from rlverdict.experiment.runs import Cell, derive_seed
 from rlverdict.experiment.user_code import refuse_edited_code, search_beside
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import build_learner
@@ -31,6 +35,7 @@ Reached = Callable[[int], None]
 class Ending:
     seconds: float
     failure: Failure | None = None
+    inputs: frozenset[Input] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,12 @@ class Work:
         inputs = [file.slices()[index] for file, index in self.inputs]
         return [self.target.slices("r+")[self.index], *inputs]
 
-    def perform(self, channel: Channel, open_arrays: Callable[[], Sequence[Array]]) -> Ending:
+    def perform(
+        self,
+        channel: Channel,
+        open_arrays: Callable[[], Sequence[Array]],
+        project: Project | None = None,
+    ) -> Ending:
         """`open_arrays` gives the target and then the inputs. A fault there is a failure too."""
         began, step = time.perf_counter(), 0
 
@@ -64,15 +74,21 @@ class Work:
                 raise Stopped
 
         channel.send(None)  # starts the clock of `time_limit`
+        failure, inputs = None, frozenset[Input]()
         try:
             search_beside(self.cell.folders)
             refuse_edited_code(self.code.dotted_names, self.code.modules)
-            target, *inputs = open_arrays()
-            with borrowed_globals(self.seed):
-                self.fill(target, reached, *inputs)
+            target, *arrays = open_arrays()
+            with recording(project or self.cell.project, self.code) as recorder:
+                try:
+                    with borrowed_globals(self.seed):
+                        self.fill(target, reached, *arrays)
+                finally:
+                    inputs = recorder.inputs()
         except (Exception, SystemExit) as error:
-            return Ending(time.perf_counter() - began, failure_of(error, self.seed, step))
-        return Ending(time.perf_counter() - began)
+            failure = failure_of(error, self.seed, step)
+        versions = {Input("version", *each) for each in versions_in_use().items()}
+        return Ending(time.perf_counter() - began, failure, inputs | versions)
 
     def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
         raise NotImplementedError

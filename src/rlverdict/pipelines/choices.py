@@ -38,6 +38,8 @@ def chosen_pipeline(names: list[str], invocation: Invocation) -> str:
         raise UserError("`at` belongs to the evaluate pipeline: use --pipeline=evaluate.")
     if name not in ("evaluate", "compare") and request.rescoring.gif:
         raise UserError("`gif` belongs to the evaluate and compare pipelines.")
+    if name == "evaluate" and request.retrain:
+        raise UserError("evaluate trains nothing: use `retrain` with the fit or compare pipeline.")
     if name == "tune" and not invocation.experiment.tunable_agents:
         raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
     return name

@@ -58,7 +58,9 @@ class Invocation:
 
     @cached_property
     def comparison(self) -> Comparison:
-        return Comparison(self.experiment, self._engine, self._at_chosen_point)
+        return Comparison(
+            self.experiment, self._engine, self._at_chosen_point, self.request.retrain
+        )
 
     @contextmanager
     def running(self, pipeline: str) -> Iterator[None]:
@@ -95,6 +97,8 @@ class Invocation:
 
             for cell in self.comparison.untuned_cells:
                 check_can_draw(cell.evaluation.env)
+        if self._pipeline == "evaluate" and not request.result_folder.lock_path.exists():
+            self.require_fitted()  # no command can be at work, and the lock is a file too
         waiting = cache(lambda: self._bar.remarked("Waiting for another command on this result."))
         self._cleanup.enter_context(locked(request.result_folder.lock_path, waiting))
         request.result_folder.facts()  # refuses a newer format before any work is done
@@ -102,6 +106,14 @@ class Invocation:
             place, name = request.options.output_dir, request.subject.name
             self.tracker = Tracker(place, name, self._pipeline, to_json(request.subject))
             self._engine.watchers.append(self.tracker)
+        if self._pipeline == "evaluate":
+            self.begin_scoring()  # which may be refused, so before any node saves its output
+
+    def require_fitted(self) -> None:
+        self.comparison.require_fitted()
+
+    def begin_scoring(self) -> None:
+        _ = self._runs
 
     def prepare(self) -> None:
         """Find the experiment's faults, before any work."""

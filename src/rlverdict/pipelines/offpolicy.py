@@ -31,16 +31,26 @@ class OffPolicyInvocation(Invocation):
 
     def prepare(self) -> None:
         from rlverdict.offpolicy.design import Design
+        from rlverdict.offpolicy.keys import StudyKeys
         from rlverdict.offpolicy.sweep import Sweep
 
         design, options = Design(self.experiment), self.request.options
         launcher = self._cleanup.enter_context(closing(options.make_launcher(self._bar.remarked)))
-        self.sweep = Sweep(design, options.output_dir, launcher, self._bar.track)
+        keys = StudyKeys(design, self._engine.reuse, self.request.retrain)
+        self.sweep = Sweep(design, keys, options.output_dir, launcher, self._bar.track)
 
     def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
         super().begin(fits, evaluations)
-        if self._pipeline == "evaluate":
-            self.sweep.require_policies()  # under the lock, and before any node writes
+        if self._pipeline != "check":
+            for line in self.sweep.keys.remarks():
+                self._engine.remark(line)
+            self._engine.commit()
+            self.sweep.keys.commit()
+
+    def require_fitted(self) -> None:
+        self.sweep.require_policies()
+
+    begin_scoring = require_fitted
 
     @cached_property
     def findings(self) -> "Findings":

@@ -139,7 +139,9 @@ def _without_traceback() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        stop = click.ClickException("interrupted. The same command goes on from here.")
+        is_forced = _current is not None and _current.invocation.request.retrain
+        command = "The same command, without retrain," if is_forced else "The same command"
+        stop = click.ClickException(f"interrupted. {command} goes on from here.")
         stop.exit_code = _INTERRUPTED  # type: ignore[misc]
         raise stop from None
     except UserError as error:

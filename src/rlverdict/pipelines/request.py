@@ -48,6 +48,8 @@ class Request:
     subject: Experiment | Outside
     source: Source | None = None
     rescoring: Rescoring = Rescoring()  # noqa: RUF009  (frozen)
+    retrain: tuple[str, ...] = ()
+    """The agents and environments, or `all`, whose stored runs are not to be reused."""
 
     @property
     def offpolicy(self) -> OffPolicySpec | None:
@@ -68,12 +70,22 @@ def read_request(
         if "source" in rest:
             return _outside_request(rest, options)
         rescoring = Rescoring.parse(_take(rest, Rescoring))
+        retrain = _names(rest.pop("retrain", None))
         refuse_experiment_slips(rest)
-        _refuse_unknown(rest, Experiment, Rescoring, also=("n_episodes", "source"))
+        _refuse_unknown(rest, Experiment, Rescoring, also=("n_episodes", "source", "retrain"))
         file = _experiment_file(named, experiment_folders)
     except SettingError as error:
         raise UserError(f"--params: {error}") from None
-    return Request(options, load_experiment(file, rest), rescoring=rescoring)
+    return Request(options, load_experiment(file, rest), rescoring=rescoring, retrain=retrain)
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    """One name, or a list of them: `[a;b]` on the command line, where commas part the keys."""
+    if isinstance(given, bool | Mapping):
+        raise SettingError(("retrain",), "give the name of an agent or an environment, or all.")
+    if isinstance(given, list):
+        return tuple(name.strip() for each in given for name in str(each).split(";"))
+    return () if given is None else (str(given),)
 
 
 def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request:
@@ -105,7 +117,7 @@ def _refuse_unknown(
             raise SettingError((key,), f"unknown key. Did you mean 'statistics.{key}'?")
         if key in _keys(Source):
             raise SettingError((key,), "belongs to the analyse pipeline, with source=PATH.")
-        if key in (*_keys(Experiment), *_keys(Rescoring)):
+        if key in (*_keys(Experiment), *_keys(Rescoring), "retrain"):
             raise SettingError((key,), "has no meaning beside `source`, which trains nothing.")
         raise unknown_key(key, known)
 

@@ -5,9 +5,11 @@ a kill leaves none RUNNING and loses none.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import optuna
 from optuna.storages import JournalStorage
@@ -15,12 +17,17 @@ from optuna.storages.journal import JournalFileBackend
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.names import slug
-from rlverdict.experiment.runs import Identity
+from rlverdict.experiment.adoption import Claim, try_out
+from rlverdict.experiment.identity import Identity
+from rlverdict.experiment.inputs.versions import Version
+from rlverdict.experiment.reuse import Reuse
+from rlverdict.experiment.store import release_1
 from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
 
 _SIZE_OF_THE_STUDY = {"n_trials": 1, "timeout": None, "n_finalists": 1, "n_confirm": 0}
+_FOLDER = PurePosixPath("studies")
 _SCORING = "scoring"
 _TAKEN_FROM_THE_EXPERIMENT = ("horizon", "n_sim_curve", "policy_kwargs")
 
@@ -39,21 +46,53 @@ class _NoLock:
         pass
 
 
-def journal_path(objective: Objective) -> Path:
-    """Relative to the store. It changes with whatever could change a trial, and nothing else."""
-    cells = objective.configured({})
-    identity = Identity.of(
-        [
-            (c.env, c.seed, c.budget, c.eval_every, c.identity.key, c.evaluation_identity.key)
-            for c in cells
-        ],
-        objective.spec.model_copy(update=_SIZE_OF_THE_STUDY),
-        list(objective.space.search.items()),
-        sorted(objective.space.pinned),
-        objective.references if objective.is_normalised else None,
-        objective.statistics.lower_is_better,
-    )
-    return Path("studies", f"{slug(objective.agent)}-{identity.key}.log")
+def locate_study(objective: Objective, reuse: Reuse) -> Version:
+    """Its name changes with whatever could change a trial, and nothing else."""
+    cells, adoption = objective.configured({}), reuse.adoption
+
+    def settings(keys: Iterable[tuple[str, str]]) -> list[Any]:
+        return [
+            [(c.env, c.seed, c.budget, c.eval_every, *k) for c, k in zip(cells, keys, strict=True)],
+            objective.spec.model_copy(update=_SIZE_OF_THE_STUDY),
+            list(objective.space.search.items()),
+            sorted(objective.space.pinned),
+            objective.references if objective.is_normalised else None,
+            objective.statistics.lower_is_better,
+        ]
+
+    def name_of(key: str) -> str:
+        return f"{slug(objective.agent)}-{key}"
+
+    def exists(name: str) -> bool:
+        return (reuse.store.root / _journal(name)).exists()
+
+    def from_release_1() -> Claim | None:
+        if not identity.is_as_in_release_1 or not (reuse.store.root / _FOLDER).is_dir():
+            return None
+        old = [(adoption.training_keys(c), adoption.scoring_keys(c)) for c in cells]
+        for python in (0, -1) if all(training and scoring for training, scoring in old) else ():
+            keys = [(training[python], scoring[python]) for training, scoring in old]
+            if exists(name := name_of(release_1.keys(*settings(keys))[python])):
+                tried = objective.configured(objective.example)
+                inputs = adoption.inputs(name, identity, cells[0], partial(try_out, *tried))
+                return None if inputs is None else Claim(name, inputs)
+        return None
+
+    keys = [(c.identity.key, c.evaluation_identity.key) for c in cells]
+    generations = [cell.generation for cell in cells]
+    identity = Identity.of(*settings(keys), generations, folders=cells[0].folders)
+    named = {name for cell in cells for name in cell.identity.modules}
+    identity = replace(identity, modules=dict.fromkeys(named, "") | identity.modules)
+    return reuse.version(_FOLDER / name_of(identity.key), cells[0], exists, from_release_1)
+
+
+def journal_path(study: Version) -> Path:
+    """Relative to the store."""
+    return _journal(study.name)
+
+
+def _journal(name: str) -> Path:
+    return Path(_FOLDER, f"{name}.log")
 
 
 def open_study(path: Path, objective: Objective) -> optuna.Study:
@@ -75,16 +114,16 @@ def open_study(path: Path, objective: Objective) -> optuna.Study:
     return study
 
 
-def scored_otherwise(objective: Objective, store_root: Path) -> Iterator[Objective]:
+def scored_otherwise(objective: Objective, reuse: Reuse) -> Iterator[Objective]:
     """The stored studies that differ from this one only in how the experiment evaluated at the
     time, latest first."""
-    paths = (store_root / journal_path(objective)).parent.glob(f"{slug(objective.agent)}-*.log")
+    paths = (reuse.store.root / _FOLDER).glob(f"{slug(objective.agent)}-*.log")
     for path in sorted(paths, key=os.path.getmtime, reverse=True):
         try:
             earlier = replace(objective, scoring=read_study(path).user_attrs.get(_SCORING, {}))
         except UserError:  # a damaged study that may be nothing to do with this one
             continue
-        if journal_path(earlier).name == path.name:
+        if journal_path(locate_study(earlier, reuse)).name == path.name:
             yield earlier
 
 

@@ -1,11 +1,12 @@
 """What a report says about a finished study."""
 
+from pathlib import Path
+
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.experiment.facts import TrialFacts, TuningFacts
 from rlverdict.experiment.spec.environment import short_name
-from rlverdict.tuning.journal import journal_path
 from rlverdict.tuning.objective import Measure, Objective
 from rlverdict.tuning.selection import Selection
 
@@ -16,13 +17,13 @@ _FEWEST_TRIALS_FOR_IMPORTANCE = 4
 _GOOD_TRIALS = 20
 
 
-def study_facts(selection: Selection) -> TuningFacts:
+def study_facts(selection: Selection, journal: Path) -> TuningFacts:
     objective, confirmed, chosen = selection.objective, selection.confirmed, selection.chosen()
     spec, trials = objective.spec, selection.trials()
     costs = [trial.user_attrs for trial in trials] + [m._asdict() for m in confirmed.values()]
     return TuningFacts(
         agent=objective.agent,
-        study=journal_path(objective).as_posix(),
+        study=journal.as_posix(),
         sampler=spec.sampler_method,
         pruner=spec.pruner_method if len(objective.stages) > 1 else "none",
         n_fit=spec.n_fit,

@@ -10,13 +10,18 @@ from typing import Any
 from optuna.trial import TrialState
 
 from rlverdict.common.files import locked
-from rlverdict.experiment.engine import Engine
+from rlverdict.experiment.engine import Engine, NotFitted
 from rlverdict.experiment.facts import TuningFacts
+from rlverdict.experiment.inputs.recorder import recording
+from rlverdict.experiment.inputs.versions import Version
+from rlverdict.experiment.reasons import FORCED, have_changed
+from rlverdict.experiment.reuse import Reuse
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell
 from rlverdict.tuning.journal import (
     MissingStudy,
     journal_path,
+    locate_study,
     open_study,
     read_study,
     scored_otherwise,
@@ -43,50 +48,80 @@ def tune(
     """With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The engine
     is then fit only to be closed."""
     if not engine.may_train:
-        objectives = {name: _as_tuned(each, engine.store.root) for name, each in objectives.items()}
-    paths = {engine.store.root / journal_path(each): each for each in objectives.values()}
+        objectives = {name: _as_tuned(each, engine.reuse) for name, each in objectives.items()}
+        return {name: _finished(each, engine) for name, each in objectives.items()}
+    root = engine.store.root
+    studies = [(locate_study(each, engine.reuse), each) for each in objectives.values()]
+    engine.commit()
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
-        for path in sorted(paths):
+        for path in sorted(root / journal_path(study) for study, _ in studies):
             stack.enter_context(locked(path.with_suffix(".lock")))
-        selections = [Selection(each, open_study(path, each)) for path, each in paths.items()]
+        selections = []
+        for study, objective in studies:
+            if study.is_new and (study.changed or objective.cells[0].is_forced):
+                reason = have_changed(study.changed) if study.changed else FORCED
+                engine.remark(f"Tuning {objective.agent} again: {reason}.")
+            study.add(root, ())
+            journal = open_study(root / journal_path(study), objective)
+            selections.append((Selection(objective, journal), study))
         try:
-            _drive(list(map(_forgetting_failure, selections, paths)), engine)
+            _drive([_recorded(selection, study, root) for selection, study in selections], engine)
         except KeyboardInterrupt:
-            if not may_end_early or not all(selection.ranked() for selection in selections):
+            if not may_end_early or not all(selection.ranked() for selection, _ in selections):
                 raise
-        return {s.objective.agent: _tuned(s) for s in selections}
+        return {s.objective.agent: _tuned(s, study) for s, study in selections}
 
 
-def progress_of(objective: Objective, store_root: Path) -> tuple[Tuned | None, int]:
+def progress_of(objective: Objective, reuse: Reuse) -> tuple[Tuned | None, int]:
     """The outcome of a finished study, and the most runs still to come on each environment.
     It writes nothing and waits for no lock."""
-    spec, n_done = objective.spec, 0
+    spec, n_done, study = objective.spec, 0, locate_study(objective, reuse)
     try:
-        selection = Selection(objective, read_study(store_root / journal_path(objective)))
+        selection = Selection(objective, read_study(reuse.store.root / journal_path(study)))
     except MissingStudy:
         pass
     else:
         n_done = len(selection.trials())
         with quiet_optuna():
             if next(selection.rounds(), None) is None:
-                return _tuned(selection), 0
+                return _tuned(selection, study), 0
     return None, (spec.n_trials - n_done) * spec.n_fit + spec.n_finalists * spec.n_confirm
 
 
-def _as_tuned(objective: Objective, store_root: Path) -> Objective:
+def _as_tuned(objective: Objective, reuse: Reuse) -> Objective:
     """Scoring fitted agents in a new way must not reopen the choice of their settings."""
-    candidates = chain([objective], scored_otherwise(objective, store_root))
-    return next((each for each in candidates if progress_of(each, store_root)[0]), objective)
+    candidates = chain([objective], scored_otherwise(objective, reuse))
+    return next((each for each in candidates if progress_of(each, reuse)[0]), objective)
 
 
-def _forgetting_failure(selection: Selection, path: Path) -> Rounds:
-    try:
-        yield from selection.rounds()
-    except NoTrialFinished:
-        if not selection.journal.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
-            path.unlink()  # so that the next command tries them again
-        raise
+def _finished(objective: Objective, engine: Engine) -> Tuned:
+    if tuned := progress_of(objective, engine.reuse)[0]:
+        return tuned
+    changed = locate_study(objective, engine.reuse).changed
+    because = f" ({have_changed(changed)})" if changed else ""
+    problem = f"{objective.agent} is not tuned, and so not fitted, with these settings{because}."
+    raise NotFitted(f"{problem} {NotFitted.cure}")
+
+
+def _recorded(selection: Selection, study: Version, root: Path) -> Rounds:
+    """The selection's rounds. What its runs used is recorded before the journal learns of them."""
+    rounds, cell = selection.rounds(), selection.objective.cells[0]
+    outcomes: Any = None
+    while True:
+        study.add(root, (each for outcome in outcomes or () for each in outcome.inputs))
+        # Drawing values and scoring by `evaluation_function` happen here.
+        with recording(cell.project, store=root) as recorder:
+            try:
+                jobs = _resumed(rounds, outcomes)
+            except NoTrialFinished:
+                if not selection.journal.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
+                    (root / journal_path(study)).unlink()  # so that the next command tries again
+                raise
+            study.add(root, recorder.inputs())
+        if jobs is None:
+            return
+        outcomes = yield jobs
 
 
 def _drive(active: Sequence[Rounds], engine: Engine) -> None:
@@ -106,7 +141,7 @@ def _resumed(rounds: Rounds, reply: Any) -> list[Job] | None:
         return None
 
 
-def _tuned(selection: Selection) -> Tuned:
+def _tuned(selection: Selection, study: Version) -> Tuned:
     objective = selection.objective
     values = objective.space.values_at(selection.chosen())
-    return Tuned(values, objective.final(values), study_facts(selection))
+    return Tuned(values, objective.final(values), study_facts(selection, journal_path(study)))

@@ -1,16 +1,16 @@
 """One experiment on one engine: tune, plan the runs, fit and evaluate them, gather the result."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from rlverdict.common.errors import SettingError, under_key
-from rlverdict.experiment.cells import cells_of
+from rlverdict.experiment.cells import cells_named, cells_of
 from rlverdict.experiment.engine import Engine, NotFitted
-from rlverdict.experiment.preflight import distinct_cautions, preflight
+from rlverdict.experiment.preflight import distinct_cautions
 from rlverdict.experiment.running.job import Job
 from rlverdict.experiment.runs import Cell, Run
 from rlverdict.experiment.spec.built_ins import built_in_name
@@ -38,9 +38,12 @@ class Comparison:
         experiment: Experiment,
         engine: Engine,
         adjust: Callable[[Cell], Cell] = lambda cell: cell,
+        retrain: Collection[str] = (),
     ) -> None:
         self.experiment, self.engine = experiment, engine
-        self.untuned_cells = list(map(adjust, cells_of(experiment)))
+        cells = list(map(adjust, cells_of(experiment)))
+        forced = cells_named(retrain, cells)
+        self.untuned_cells = [engine.reuse.prepared(cell, cell in forced) for cell in cells]
 
     @cached_property
     def published(self) -> Published:
@@ -55,8 +58,7 @@ class Comparison:
         return objectives_of(self.experiment, self.untuned_cells)
 
     def check(self) -> None:
-        """What must be sound before any training. The engine checks each cell before it starts
-        a batch, which is soon enough unless tuning comes first."""
+        """What must be sound before anything is written."""
         experiment, statistics = self.experiment, self.experiment.statistics
         agents = [*(cell.agent for cell in self.untuned_cells), *self.published.agents]
         with under_key("statistics"):
@@ -73,15 +75,22 @@ class Comparison:
             ):
                 problem = "needs whole curves: remove eval_every: 0 and early_stopping."
                 raise SettingError(("statistics", "score"), problem)
-        if self.objectives:
-            self.engine.check(c for c in self.untuned_cells if c.agent not in self.objectives)
+        cells = [cell for cell in self.untuned_cells if cell.agent not in self.objectives]
+        if self.engine.may_train:
+            self.engine.check(cell for cell in cells if not self.engine.is_done(Job(cell.run(0))))
+
+    def require_fitted(self) -> None:
+        """As far as that can be told without scoring anything."""
+        n_fit, statistics = self.experiment.n_fit, self.experiment.statistics
+        count = statistics.batch_size if n_fit == "auto" else n_fit
+        self.engine.require_fitted(cell.run(k) for cell in self.cells for k in range(count))
 
     def _give_cautions(self, cells: Iterable[Cell]) -> None:
         """Only for cells that are new to the store, since building an agent may import torch."""
         if self.engine.may_train:
-            new = (cell for cell in cells if not self.engine.store.find(cell.run(0)))
-            for caution in distinct_cautions((cell, preflight(cell)) for cell in new):
-                self._remark(caution)
+            new = (cell for cell in cells if not self.engine.find(cell.run(0)))
+            for caution in distinct_cautions(self.engine.check(new)):
+                self.engine.remark(caution)
 
     @cached_property
     def tuned(self) -> "dict[str, Tuned]":
@@ -95,7 +104,7 @@ class Comparison:
             is_built_in = built_in_name(self.experiment.agents[name].agent_class)
             if name not in self.objectives and not is_built_in:
                 cure = "Give it a `search`, or say `tune: false`."
-                self._remark(f"{name} has nothing to tune, while others are tuned. {cure}")
+                self.engine.remark(f"{name} has nothing to tune, while others are tuned. {cure}")
         tuned = tune(self.objectives, self.engine)
         self._give_cautions(cell for each in tuned.values() for cell in each.cells)
         return tuned
@@ -109,9 +118,11 @@ class Comparison:
     def plan(self) -> Plan:
         """With `n_fit: auto` this trains and evaluates, since scores decide how many runs."""
         n_fit = self.experiment.n_fit
-        if n_fit != "auto":
-            return Plan([cell.run(index) for cell in self.cells for index in range(n_fit)])
-        return self._plan_by_looks()
+        if n_fit == "auto":
+            plan = self._plan_by_looks()
+        else:
+            plan = Plan([cell.run(index) for cell in self.cells for index in range(n_fit)])
+        return replace(plan, runs=list(map(self.engine.reuse.locate, plan.runs)))
 
     def _plan_by_looks(self) -> Plan:
         from rlverdict.stats.sequential import decide_sequentially
@@ -137,7 +148,7 @@ class Comparison:
     def _announce_look(self, looks_taken: int, runs: Sequence[Run]) -> None:
         settings = self.experiment.statistics
         n_done = looks_taken * settings.batch_size
-        new = [run for run in runs if run.index >= n_done and not self.engine.store.find(run)]
+        new = [run for run in runs if run.index >= n_done and not self.engine.find(run)]
         if not new:
             return
         agents = ", ".join(dict.fromkeys(run.cell.agent for run in new))
@@ -145,11 +156,9 @@ class Comparison:
         if not self.engine.may_train:
             problem = f"{undecided}, and {agents} would need runs that are not fitted."
             raise NotFitted(f"{problem} Add n_fit={n_done}, or run the compare pipeline.")
-        self._remark(f"{undecided}: going on to {n_done + settings.batch_size} runs of {agents}.")
-
-    def _remark(self, text: str) -> None:
-        for watcher in self.engine.watchers:
-            watcher.remarked(text)
+        self.engine.remark(
+            f"{undecided}: going on to {n_done + settings.batch_size} runs of {agents}."
+        )
 
     def finish(self, runs: Sequence[Run], evaluate: bool = True) -> Finished:
         outcomes = self.engine.run([Job(run, evaluate) for run in runs])

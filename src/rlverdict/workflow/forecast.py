@@ -15,14 +15,14 @@ from rlverdict.workflow.rehearsal import Rehearsal
 def print_forecast(
     console: Console, comparison: Comparison, rehearsals: Sequence[Rehearsal]
 ) -> None:
-    experiment, store = comparison.experiment, comparison.engine.store
+    experiment, engine = comparison.experiment, comparison.engine
     n_fit, is_auto = experiment.most_seeds, experiment.n_fit == "auto"
     rows, runs_left, seconds_left = [], 0, 0.0
     for rehearsal in rehearsals:
         cells, seconds, tuning = rehearsal.cells, rehearsal.seconds_per_run, rehearsal.tuning_runs
         cell, planned = cells[0], n_fit * len(cells)
         final = [] if tuning else [each.run(k) for each in cells for k in range(n_fit)]
-        stored = sum(bool(store.find(run)) for run in final)
+        stored = sum(bool(engine.find(run)) for run in final)
         runs_left += planned + tuning - stored
         seconds_left += (seconds or 0) * (planned + tuning - stored)
         rows.append(

@@ -19,7 +19,7 @@ from rlverdict.experiment.facts import (
     FailedRun,
     Failure,
 )
-from rlverdict.experiment.provenance import git_commit
+from rlverdict.experiment.provenance import git_commit, version_notes
 from rlverdict.experiment.result import Result, Tables, table
 from rlverdict.experiment.spec.offpolicy import Objective
 from rlverdict.experiment.store.fingerprint import digest, to_json
@@ -77,7 +77,7 @@ class Findings:
             ],
             # Crashes first, since a report shows only so many.
             failures=sorted(failures, key=lambda failure: failure.status == "diverged"),
-            notes=list(self._notes(failures)),
+            notes=[*self._notes(failures), *version_notes(sweep.keys.versions())],
             protocol=" ".join(self._protocol()),
         )
         return Result(tables, facts)

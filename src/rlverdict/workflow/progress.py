@@ -11,7 +11,7 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from rlverdict.common.bytecode import is_installed
+from rlverdict.common.libraries import is_users
 from rlverdict.experiment.engine import Watcher
 from rlverdict.experiment.facts import Failure
 from rlverdict.experiment.running.job import Job, Outcome
@@ -20,7 +20,6 @@ from rlverdict.experiment.runs import FINAL, Run
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _FRAME = re.compile(r'^ +File "(.+)", line (\d+)', re.MULTILINE)
-_OUR_PACKAGE = Path(__file__).parents[1]
 
 
 def plain_console() -> Console:
@@ -122,7 +121,7 @@ class ProgressBar(Watcher):
 def _place_in_users_code(traceback: str) -> str:
     for file, line in reversed(_FRAME.findall(traceback)):
         path = Path(file)
-        if path.is_absolute() and not (is_installed(path) or path.is_relative_to(_OUR_PACKAGE)):
+        if path.is_absolute() and is_users(path):
             return f" ({file}, line {line})"
     return ""
 

@@ -64,7 +64,7 @@ def _searches(comparison: Comparison) -> tuple[dict[tuple[str, str], Cell], dict
     for agent, objective in comparison.objectives.items():
         from rlverdict.tuning.tuner import progress_of
 
-        tuned, runs_left[agent] = progress_of(objective, comparison.engine.store.root)
+        tuned, runs_left[agent] = progress_of(objective, comparison.engine.reuse)
         for cell in tuned.cells if tuned else objective.final(objective.example):
             cells[agent, cell.env] = cell
     return cells, runs_left

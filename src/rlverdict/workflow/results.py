@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rlverdict.common.errors import under_key
+from rlverdict.common.wording import listed
 from rlverdict.experiment.facts import EnvFacts, Facts
+from rlverdict.experiment.inputs.values import Checker
 from rlverdict.experiment.provenance import git_commit, versions
 from rlverdict.experiment.recording import facts_of_runs
 from rlverdict.experiment.result import Result, Tables
@@ -13,7 +15,7 @@ from rlverdict.experiment.result_folder import ResultFolder
 from rlverdict.experiment.source import Source
 from rlverdict.experiment.spec.models import Experiment
 from rlverdict.experiment.store.fingerprint import digest, to_json
-from rlverdict.experiment.tabulate import tables_of
+from rlverdict.experiment.tabulate import Finished, tables_of
 from rlverdict.stats.analysis import Analysis, analyse
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import StatisticsSettings
@@ -34,6 +36,7 @@ def result_of(comparison: Comparison) -> Result:
         if at is None
         else [f"The policies scored are those stored at {at:,}, not the final ones."]
     )
+    remarks += _changes_since(finished)
     identity = [(str(run.lineage), run.until, run.evaluation_key) for run, _ in finished]
     facts = Facts(
         **stamp(tables, experiment.statistics, experiment.references, identity),
@@ -56,6 +59,18 @@ def result_of(comparison: Comparison) -> Result:
         ],
     )
     return Result(tables, facts)
+
+
+def _changes_since(finished: Finished) -> list[str]:
+    """Runs of one table may have met different versions of a file that was edited meanwhile."""
+    cell = finished[0][0].cell
+    inputs = {each for _, o in finished if o.stored for each in o.inputs}
+    if changed := Checker(cell.project, cell.ignore_inputs).changed(inputs):
+        return [
+            f"What some runs read is not what this machine now has: {listed(changed)}. The next "
+            "command redoes them, unless ignore_inputs lists it."
+        ]
+    return []
 
 
 def result_from(

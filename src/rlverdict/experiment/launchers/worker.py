@@ -17,6 +17,8 @@ from contextlib import redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from rlverdict.common.bytecode import users_code_from_source
+from rlverdict.experiment.inputs import watching
 from rlverdict.experiment.launchers import system
 from rlverdict.experiment.launchers.base import Lost
 from rlverdict.experiment.running.messages import (
@@ -138,8 +140,10 @@ def _end_after(parent: int, seconds: float) -> None:
 
 
 def load_and_call(pickled: bytes, channel: Channel, *arguments: Any) -> Any:
+    watching.install()
     try:
-        function = pickle.loads(pickled)
+        with users_code_from_source():
+            function = pickle.loads(pickled)
     except Exception as error:
         return Lost(f"a worker could not load it: {type(error).__name__}: {error}")
     return function(channel, *arguments)

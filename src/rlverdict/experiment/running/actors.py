@@ -13,10 +13,11 @@ from rlverdict.agents.base import Agent
 from rlverdict.agents.distant_env import Call, DistantEnv, whole_pickle
 from rlverdict.agents.training_env import returned
 from rlverdict.common.errors import UserError
+from rlverdict.experiment.inputs.recorder import Recorder
 from rlverdict.experiment.running import building, in_actor
 from rlverdict.experiment.running.messages import Actor, Channel, Died
 from rlverdict.experiment.running.randomness import global_state, has_drawn_since
-from rlverdict.experiment.runs import Cell, Identity
+from rlverdict.experiment.runs import Cell
 
 _SECONDS_TO_CLOSE = 5
 
@@ -40,7 +41,7 @@ def actor_cautions(cell: Cell, agent: Agent) -> list[str]:
 
 
 @contextmanager
-def acting(agent: Agent, cell: Cell, channel: Channel) -> Iterator[None]:
+def acting(agent: Agent, cell: Cell, channel: Channel, recorder: Recorder) -> Iterator[None]:
     """Move the agent's environments into actors, which end with the block."""
     n_copies = getattr(agent, "copies_for_actors", 0)
     with ExitStack() as started:
@@ -48,19 +49,19 @@ def acting(agent: Agent, cell: Cell, channel: Channel) -> Iterator[None]:
             started.enter_context(closing(channel.start_actor()))
             for _ in range(min(cell.n_actors, n_copies))
         ]
-        team = _Team(actors)
+        team = _Team(actors, recorder)
         started.callback(team.dismiss)
         # One for each actor at a time: a simulator may be too large or scarce to have each twice.
         for first in range(0, n_copies, cell.n_actors):
             copies = range(first, min(first + cell.n_actors, n_copies))
             for copy in copies:
-                _hand_over(agent, copy, team, cell.identity)
+                _hand_over(agent, copy, team, cell)
             for copy in copies:
                 returned(team.answer(team.actor_of(copy)))
         yield
 
 
-def _hand_over(agent: Agent, copy: int, team: "_Team", code: Identity) -> None:
+def _hand_over(agent: Agent, copy: int, team: "_Team", cell: Cell) -> None:
     before = global_state()
     training_env = agent.envs[copy] if copy < len(agent.envs) else agent.add_env()
     with closing(training_env.env) as env:
@@ -71,12 +72,13 @@ def _hand_over(agent: Agent, copy: int, team: "_Team", code: Identity) -> None:
                 raise UserError(in_actor.DRAWS_GLOBALLY) from None
             make = agent.env_factory
         training_env.env = DistantEnv(env, copy, team.ask)
-    team.actor_of(copy).ask(partial(in_actor.adopt, copy, make, code.dotted_names, code.modules))
+    code = cell.identity, cell.overrides, team.recorder.project
+    team.actor_of(copy).ask(partial(in_actor.adopt, copy, make, *code))
 
 
 class _Team:
-    def __init__(self, actors: list[Actor]) -> None:
-        self._actors = actors
+    def __init__(self, actors: list[Actor], recorder: Recorder) -> None:
+        self._actors, self.recorder = actors, recorder
 
     def actor_of(self, copy: int) -> Actor:
         return self._actors[copy % len(self._actors)]
@@ -89,7 +91,9 @@ class _Team:
             actor.ask(partial(in_actor.serve, share))
         answers: dict[int, Any] = {}
         for actor in shares:
-            own, said = self.answer(actor)
+            own, said, inputs = self.answer(actor)
+            if inputs is not None:
+                self.recorder.from_actors[id(actor)] = inputs
             answers |= own
             for text in said:
                 warnings.warn(text, stacklevel=1)

@@ -60,7 +60,7 @@ def chosen_policy(run: Run, stored: StoredRun) -> tuple[StoredPolicy, FrozenPoli
         return policy, FrozenPolicy.read(stored.path / policy.file)
     for checkpoint in checkpoints_in(stored.path):
         trace = checkpoint.header.trace
-        if trace.spent == at and (state := checkpoint.load(run)):
+        if trace.spent == at and (state := checkpoint.load(run.cell.recipe.env.make, run.seed)):
             with closing(state.agent):
                 return StoredPolicy(spent=at, step=trace.steps, file=""), freeze(state.agent)
     refuse_missing_point(run, stored)

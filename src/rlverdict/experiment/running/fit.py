@@ -79,15 +79,17 @@ class Training:
         can_pause, reported = building.can_pause(type(self.agent)), None
         if can_pause:
             if self.cell.n_actors:
-                self._cleanup.enter_context(acting(self.agent, self.cell, self.channel))
+                actors = acting(self.agent, self.cell, self.channel, self.folder.recorder)
+                self._cleanup.enter_context(actors)
             self._train_in_slices(arguments)
         else:
             reported = self._train_in_one_call(arguments)
         self._note_progress()
         trace, budget, until = self.folder.trace, self.cell.budget, self.run.until
         self.folder.store_policy(self.agent, trace.spent if trace.stopped_early else until)
-        if can_pause or (budget and until < budget.amount):
-            self._checkpoint()  # from which a longer run can go on
+        is_trimmed = self.folder.trace.policies[-1].is_trimmed
+        if can_pause or is_trimmed or (budget and until < budget.amount):
+            self._checkpoint()  # from which a longer run can go on, and the whole agent is loaded
         statistics = reported if isinstance(reported, dict) else self.agent.fit_statistics()
         with borrowed_globals():
             self.callbacks.end(self.record)

@@ -2,13 +2,17 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import gymnasium as gym
 
 from rlverdict.agents.distant_env import Call, sendable
 from rlverdict.common.errors import UserError
+from rlverdict.experiment.identity import Identity
+from rlverdict.experiment.inputs import in_memory
+from rlverdict.experiment.inputs.recorder import Recorder, recording
+from rlverdict.experiment.inputs.values import Project
 from rlverdict.experiment.running.messages import Channel
 from rlverdict.experiment.running.randomness import GlobalState, global_state, has_drawn_since
 from rlverdict.experiment.user_code import refuse_edited_code
@@ -20,17 +24,23 @@ DRAWS_GLOBALLY = (
 
 _copies: dict[int, gym.Env] = {}
 _untouched_generators: GlobalState = {}
+_for_life = ExitStack()
+_recorders: list[Recorder] = []
 
 
 def adopt(
     copy: int,
     make: Callable[[], gym.Env],
-    dotted_names: frozenset[str],
-    digests: Mapping[str, str],
+    code: Identity,
+    overrides: in_memory.Overrides,
+    project: Project,
     channel: Channel,
 ) -> Any:
     try:
-        refuse_edited_code(dotted_names, digests)
+        if not _recorders:
+            refuse_edited_code(code.dotted_names, code.modules)
+            _recorders.append(_for_life.enter_context(recording(project, code)))
+            _for_life.enter_context(in_memory.applied(overrides))
         _copies[copy] = make()
     except Exception as error:
         return sendable(error)
@@ -38,7 +48,7 @@ def adopt(
     return copy
 
 
-def serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], list[str]]:
+def serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], list[str], Any]:
     answers = {}
     with warnings.catch_warnings(record=True) as caught:
         for copy, call in calls.items():
@@ -48,7 +58,8 @@ def serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], 
                 answers[copy] = sendable(error)
     if has_drawn_since(_untouched_generators):
         answers = dict.fromkeys(calls, UserError(DRAWS_GLOBALLY))
-    return answers, [str(each.message) for each in caught if each.category is UserWarning]
+    said = [str(each.message) for each in caught if each.category is UserWarning]
+    return answers, said, _recorders[0].news()
 
 
 def close_all(channel: Channel) -> None:

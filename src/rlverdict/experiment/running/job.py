@@ -1,9 +1,11 @@
 """The one function that launchers run: fit a run unless it is stored, then score it."""
 
+import gc
 import sys
 import traceback
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,10 +17,14 @@ from rlverdict.agents.base import Agent
 from rlverdict.agents.history import Diverged, History
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import locked, write_whole
+from rlverdict.common.wording import clipped, listed
 from rlverdict.envs.making import time_limit
 from rlverdict.envs.tables import optimal_return, read_table
 from rlverdict.experiment.facts import Failure
-from rlverdict.experiment.provenance import versions
+from rlverdict.experiment.inputs import in_memory
+from rlverdict.experiment.inputs.recorder import Recorder, recording, take_over
+from rlverdict.experiment.inputs.values import Checker, Input, Project
+from rlverdict.experiment.provenance import versions_in_use
 from rlverdict.experiment.running import building
 from rlverdict.experiment.running.evaluate import evaluate
 from rlverdict.experiment.running.fit import OutOfTime, Training
@@ -35,7 +41,7 @@ from rlverdict.experiment.user_code import refuse_edited_code, search_beside
 
 RECIPE_PICKLE = "recipe.pkl"
 
-_optimal_returns: dict[tuple[str, int], float | None] = {}
+_optimal_returns: dict[Any, float | None] = {}
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,10 @@ class Job:
     evaluate: bool = True
 
     @cached_property
-    def key(self) -> tuple[str, str | None]:
-        return str(self.run.folder), self.run.evaluation_key if self.evaluate else None
+    def key(self) -> tuple[Any, ...]:
+        """The same before and after its run is located."""
+        run = self.run
+        return run.place, run.folder.name, self.evaluate and run.cell.evaluation_identity.key
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,20 @@ class Outcome:
     failure: Failure | None = None
     trained: bool = False
     """Whether it took any training to get here."""
+    inputs: frozenset[Input] = frozenset()
 
 
-def perform(job: Job, channel: Channel, store: RunStore) -> Outcome:
-    """Never raises for a fault in the run: that is a result."""
+def perform(
+    job: Job,
+    channel: Channel,
+    store: RunStore,
+    learnt: Any = ({}, set()),
+    project: Project | None = None,
+) -> Outcome:
+    """Never raises for a fault in the run: that is a result. `project` is given on another
+    machine, and `learnt` is what the parent's `learnt_here` gave."""
     run = job.run
+    take_over(run.cell.identity, learnt)
     try:
         with (
             locked(store.lock_path(run), while_waiting=partial(heartbeat, channel)),
@@ -67,12 +84,25 @@ def perform(job: Job, channel: Channel, store: RunStore) -> Outcome:
             warnings.catch_warnings(record=True) as caught,
         ):
             warnings.simplefilter("default", UserWarning)
+            if project is None:
+                _refuse_changed_inputs(run, store)
+            project = project or run.cell.project
             # Another command may have finished it while this one waited.
             stored = store.find(run)
-            outcome = Outcome(stored) if stored else _fit(RunFolder(run, store), channel, caught)
-            return _scored(run, outcome, channel) if job.evaluate else outcome
+            outcome = Outcome(stored) if stored else _fit(run, store, project, channel, caught)
+            if job.evaluate:
+                outcome = _scored(run, outcome, store, project, channel)
+            return replace(outcome, inputs=outcome.inputs | run.known_inputs)
     except (OSError, UserError) as error:  # from the store itself
         return Outcome(failure=failure_of(error, run.seed, steps=0))
+
+
+def _refuse_changed_inputs(run: Run, store: RunStore) -> None:
+    """Another attempt or command may have stored work here since the parent looked."""
+    assert run.training is not None
+    added = run.training.recorded(store.root) - run.training.inputs
+    if changed := Checker(run.cell.project, run.cell.ignore_inputs).changed(added):
+        raise UserError(f"{listed(changed)} changed while the experiment ran. Run it again.")
 
 
 def record_failure(folder: Path, failure: Failure, history: History | None = None) -> None:
@@ -82,49 +112,71 @@ def record_failure(folder: Path, failure: Failure, history: History | None = Non
         write_record(folder / FAILURE, failure)
 
 
-def _import_code(run: Run) -> None:
-    search_beside(run.cell.folders)
-    for identity in (run.cell.identity, run.cell.evaluation_identity):
+@contextmanager
+def _users_code(run: Run) -> Iterator[None]:
+    cell = run.cell
+    search_beside(cell.folders)
+    for identity in (cell.identity, cell.evaluation_identity):
         refuse_edited_code(identity.dotted_names, identity.modules)
-    building.agent_class_of(run.cell.recipe)
+    building.agent_class_of(cell.recipe)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # more threads would change the sums, and fight other workers
+    with in_memory.applied(cell.overrides):
+        yield
 
 
-def _fit(folder: RunFolder, channel: Channel, caught: list[warnings.WarningMessage]) -> Outcome:
+def _fit(
+    run: Run,
+    store: RunStore,
+    project: Project,
+    channel: Channel,
+    caught: list[warnings.WarningMessage],
+) -> Outcome:
     history = None
-    try:
-        _import_code(folder.run)
-        with Training(folder, channel) as training:
-            history = training.history
-            with borrowed_globals():
-                best_return = _optimal_return(folder.run, training.agent)
-            statistics = training.finish()
-        said = [str(w.message) for w in caught if w.category is UserWarning]
-        folder.note(warnings=list(dict.fromkeys([*folder.trace.warnings, *said])))
-        return Outcome(_seal(folder, training.agent, statistics, best_return), trained=True)
-    except (Exception, SystemExit) as error:
-        failure = failure_of(error, folder.run.seed, history.steps if history else 0)
-        record_failure(folder.path, failure, history)
-        return Outcome(failure=failure, trained=True)
+    with recording(project, run.cell.identity, store=store.root) as recorder:
+        folder = RunFolder(run, store, recorder)
+        try:
+            with _users_code(run), Training(folder, channel) as training:
+                history = training.history
+                with borrowed_globals():
+                    best_return = _optimal_return(run, training.agent, recorder)
+                statistics = training.finish()
+            said = [clipped(str(w.message), 2000) for w in caught if w.category is UserWarning]
+            said = [*folder.trace.warnings, *said, *recorder.cautions()]
+            folder.note(warnings=list(dict.fromkeys(said)))
+            inputs = folder.record_inputs()
+            stored = _seal(folder, training.agent, statistics, best_return)
+        except (Exception, SystemExit) as error:
+            failure = failure_of(error, run.seed, history.steps if history else 0)
+            record_failure(folder.path, failure, history)
+            return Outcome(failure=failure, trained=True, inputs=recorder.inputs())
+    if stored.manifest.policies[-1].is_trimmed:
+        del training
+        gc.collect()  # or a large agent with a cycle would still be here during the next run
+    return Outcome(stored, trained=True, inputs=inputs)
 
 
-def _scored(run: Run, outcome: Outcome, channel: Channel) -> Outcome:
+def _scored(
+    run: Run, outcome: Outcome, store: RunStore, project: Project, channel: Channel
+) -> Outcome:
     """A failure here leaves the stored run as it is."""
-    stored = outcome.stored
+    stored, cell = outcome.stored, run.cell
     if stored is None:
         return outcome
-    try:
-        scores = stored.scores(run)
-        if scores is None:
-            _import_code(run)
-            channel.send(Progress(1.0, stored.manifest.steps))
-            scores = evaluate(run, stored, partial(heartbeat, channel))
-            write_record(stored.scores_path(run), scores)
+    if scores := stored.scores(run):
         return replace(outcome, scores=scores)
-    except (Exception, SystemExit) as error:
-        failure = failure_of(error, run.seed, stored.manifest.steps, stage="in evaluation, ")
-        return replace(outcome, failure=failure)
+    assert run.scoring is not None
+    with recording(project, cell.evaluation_identity, cell.identity, store=store.root) as recorder:
+        try:
+            with _users_code(run):
+                channel.send(Progress(1.0, stored.manifest.steps))
+                scores = evaluate(run, stored, partial(heartbeat, channel))
+            run.scoring.add(store.root, inputs := recorder.inputs())
+            write_record(stored.scores_path(run), scores)
+            return replace(outcome, scores=scores, inputs=outcome.inputs | inputs)
+        except (Exception, SystemExit) as error:
+            failure = failure_of(error, run.seed, stored.manifest.steps, stage="in evaluation, ")
+            return replace(outcome, failure=failure, inputs=outcome.inputs | recorder.inputs())
 
 
 def _seal(
@@ -154,19 +206,19 @@ def _seal(
         settings=to_json(building.settings_in_force(agent, recipe)),
         uses_pickle=any(name.endswith(PICKLED_SUFFIXES) for name in checksums),
         optimal_return=best_return,
-        versions=versions(),
+        versions=versions_in_use(),
         sources=run.cell.identity.sources,
     )
     write_record(folder.path / MANIFEST, manifest)
     return StoredRun(folder.path, manifest)
 
 
-def _optimal_return(run: Run, agent: Agent) -> float | None:
+def _optimal_return(run: Run, agent: Agent, recorder: Recorder) -> float | None:
     env = agent.envs[0].env
     horizon = min(filter(None, (agent.horizon, time_limit(env))), default=None)
     if horizon is None:
         return None
-    key = run.cell.identity.key, horizon
+    key = run.cell.identity.key, horizon, recorder.inputs()
     if key not in _optimal_returns:
         table = read_table(env)
         _optimal_returns[key] = None if table is None else optimal_return(table, horizon)

@@ -13,9 +13,12 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from rlverdict.common.files import write_whole
+from rlverdict.experiment.inputs.recorder import learnt_here
+from rlverdict.experiment.inputs.values import Project
 from rlverdict.experiment.launchers.base import Journey
 from rlverdict.experiment.running.job import Job, Outcome, failure_of, perform
 from rlverdict.experiment.running.messages import CHECKPOINTED, Actor, Channel
+from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store.fingerprint import Fingerprint
 from rlverdict.experiment.store.records import MANIFEST
 from rlverdict.experiment.store.run_store import RunStore
@@ -37,7 +40,9 @@ class _Changes(NamedTuple):
         """In the order of a run at home, so that a kill at any moment leaves a sound folder."""
         manifests = [name for name in self.written if name.endswith(f"/{MANIFEST}")]
         others = self.written.keys() - manifests
-        for name in sorted(others, key=lambda name: name.endswith(".ckpt")):
+        for name in sorted(
+            others, key=lambda name: ("/inputs/" not in name, name.endswith(".ckpt"))
+        ):
             write_whole(root / name, self.written[name])
         for name in self.deleted:
             (root / name).unlink(missing_ok=True)
@@ -71,7 +76,8 @@ class _JobJourney(Journey):
         identities = (cell.identity, cell.evaluation_identity)
         self.dotted_names = observers.dotted_names.union(*(i.dotted_names for i in identities))
         luggage = {_name(path, store): path.read_bytes() for path in _needed(job, store)}
-        self.function = partial(_perform_away, job, luggage)
+        project = cell.project.sending(self.dotted_names)
+        self.function = partial(_perform_away, job, luggage, learnt_here(cell.identity), project)
 
     def store(self, message: Any) -> bool:
         if not isinstance(message, _Changes):
@@ -106,9 +112,14 @@ def _needed(job: Job, store: RunStore) -> Iterator[Path]:
     else:
         folders = {store.path(run), *(each.run_folder for each in store.starting_points(run))}
         with_checkpoints = True
+    yield from filter(Path.exists, _records(run, store))
     for path in (path for folder in folders for path in folder.rglob("*")):
         if path.is_file() and (with_checkpoints or path.suffix != ".ckpt"):
             yield path
+
+
+def _records(run: Run, store: RunStore) -> list[Path]:
+    return [store.root / each.record for each in (run.training, run.scoring) if each]
 
 
 def _name(path: Path, store: RunStore) -> str:
@@ -119,14 +130,20 @@ def _name(path: Path, store: RunStore) -> str:
 
 
 def _perform_away(
-    job: Job, luggage: Files, channel: Channel, folder: Path, cargo: Mapping[str, Path]
+    job: Job,
+    luggage: Files,
+    learnt: Any,
+    project: Project,
+    channel: Channel,
+    folder: Path,
+    cargo: Mapping[str, Path],
 ) -> Outcome:
     store = RunStore(folder)
     _Changes(luggage, []).apply(folder)
     luggage.clear()  # it may hold a replay buffer
-    mirror = _Mirror(channel, store, folder / job.run.lineage)
+    mirror = _Mirror(channel, store)
     try:
-        outcome = perform(job, mirror, store)
+        outcome = perform(job, mirror, store, learnt, project)
     finally:
         mirror.send_changes()
     if outcome.stored is None:
@@ -139,8 +156,8 @@ def _perform_away(
 class _Mirror:
     """A channel that follows each checkpoint with the changes to the run's folders."""
 
-    def __init__(self, channel: Channel, store: RunStore, lineage: Path) -> None:
-        self._channel, self._store, self._lineage = channel, store, lineage
+    def __init__(self, channel: Channel, store: RunStore) -> None:
+        self._channel, self._store = channel, store
         self._at_home = self._stamps()
 
     def send(self, message: Any) -> None:
@@ -164,5 +181,6 @@ class _Mirror:
         self._at_home = now
 
     def _stamps(self) -> dict[str, tuple[int, ...]]:
-        files = ((path, path.stat()) for path in self._lineage.glob("*/**/*") if path.is_file())
+        paths = (path for path in self._store.root.rglob("*") if path.name != ".lock")
+        files = ((path, path.stat()) for path in paths if path.is_file())
         return {_name(p, self._store): (s.st_ino, s.st_size, s.st_mtime_ns) for p, s in files}

@@ -9,6 +9,8 @@ from typing import Any
 
 from rlverdict.agents.base import Agent
 from rlverdict.common.files import write_whole
+from rlverdict.experiment.inputs.recorder import Recorder
+from rlverdict.experiment.inputs.values import Input
 from rlverdict.experiment.running.observers import METRICS
 from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store.checkpoints import Checkpoint, TrainingState, save_checkpoint
@@ -16,15 +18,27 @@ from rlverdict.experiment.store.policies import freeze
 from rlverdict.experiment.store.records import FAILURE, MANIFEST, StoredPolicy, Trace
 from rlverdict.experiment.store.run_store import RunStore, budget_json, damaged
 
+_LARGE_POLICY_BYTES = 20_000_000
+
 
 class RunFolder:
-    def __init__(self, run: Run, store: RunStore) -> None:
-        self.run, self.store = run, store
+    def __init__(self, run: Run, store: RunStore, recorder: Recorder) -> None:
+        self.run, self.store, self.recorder = run, store, recorder
+        self._recorded: frozenset[Input] | None = None
         self.path = store.path(run)
         self.trace = Trace(budget=budget_json(run), outputs=sorted(run.cell.outputs))
 
     def note(self, **facts: Any) -> None:
         self.trace = self.trace.model_copy(update=facts)
+
+    def record_inputs(self) -> frozenset[Input]:
+        """Before writing anything that a later command could reuse."""
+        assert self.run.training is not None
+        inputs, earlier = self.recorder.inputs(), self._recorded
+        if inputs != earlier:
+            self.run.training.add(self.store.root, inputs, withdrawn=earlier or ())
+            self._recorded = inputs
+        return inputs
 
     def resume(self) -> TrainingState | None:
         """The state in the furthest checkpoint that is sound, with the folder as it then was."""
@@ -44,7 +58,15 @@ class RunFolder:
         policy = freeze(agent)
         file = f"policies/{spent}{policy.suffix}"
         checksums = {**self.trace.checksums, file: write_whole(self.path / file, policy.data)}
-        stored = StoredPolicy(spent=spent, step=agent.history.steps, file=file)
+        stored = StoredPolicy(
+            spent=spent, step=agent.history.steps, file=file, is_trimmed=policy.is_trimmed
+        )
+        if policy.suffix == ".pkl" and len(policy.data) > _LARGE_POLICY_BYTES and self.run.points:
+            warnings.warn(
+                "Every point of its curve stores a large copy of the agent. To save space, give "
+                "it export_policy and import_policy, or raise eval_every.",
+                stacklevel=1,
+            )
         others = [other for other in self.trace.policies if other.spent != spent]
         self.note(policies=[*others, stored], checksums=checksums)
 
@@ -55,6 +77,7 @@ class RunFolder:
             for path in self._collected_files()
         }
         try:
+            self.record_inputs()
             save_checkpoint(self.path, state, self.trace, collected, keep)
         except Exception as error:
             cause = error.strerror if isinstance(error, OSError) else error
@@ -63,7 +86,7 @@ class RunFolder:
     def _take_up(self, checkpoint: Checkpoint) -> TrainingState | None:
         trace = checkpoint.header.trace
         is_sound = checkpoint.has_its_logs() and not damaged(checkpoint.run_folder, trace)
-        state = checkpoint.load(self.run) if is_sound else None
+        state = checkpoint.load(self.run.cell.recipe.env.make, self.run.seed) if is_sound else None
         if state is None:
             return None
         with ExitStack() as unless_used:

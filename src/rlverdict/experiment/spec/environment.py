@@ -1,20 +1,35 @@
 """An environment as an experiment names it."""
 
 import copy
-from typing import Any, Self
+import os
+from typing import Annotated, Any, Self
 
 import gymnasium as gym
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rlverdict.agents.sb3.detection import import_with_extra, is_vectorised
 from rlverdict.common.arguments import checked_arguments, match_arguments, parameters_of
 from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.common.model import FrozenModel
+from rlverdict.envs.layers import layers
 from rlverdict.envs.making import gym_make, registered_spec
+from rlverdict.experiment.inputs.watching import note_use
 from rlverdict.experiment.spec.rlberry_names import our_name
 from rlverdict.experiment.spec.slips import refuse_environment_slips
 
 _OPTIONS_OF_MAKE = ("max_episode_steps", "disable_env_checker", "render_mode")
+
+
+Patterns = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(
+        lambda given: [
+            os.fspath(each) if isinstance(each, os.PathLike) else each
+            for each in (given if isinstance(given, list | tuple) else [given])
+        ]
+    ),
+]
+"""Paths, globs and `$VARIABLE`s; one needs no list."""
 
 
 def short_name(constructor: Any) -> str:
@@ -55,6 +70,8 @@ class EnvSpec(FrozenModel):
     """Applied in order, innermost first."""
     name: str | None = Field(None, min_length=1)
     """Its name in tables; by default the id or the constructor's name."""
+    depends_on: Patterns = ()
+    """Files, folders, globs or `$VARIABLE`s that it uses unseen, as compiled code does."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -129,6 +146,8 @@ class EnvSpec(FrozenModel):
             from rlverdict.agents.sb3.vectorised import OneCopy
 
             return OneCopy(env, n_envs)
+        for layer in layers(env):  # an id may be registered with a class, which needs no import
+            note_use(type(layer).__module__)
         return env
 
     def _make_bare(self, params: dict[str, Any]) -> tuple[Any, int]:

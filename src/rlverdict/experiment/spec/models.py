@@ -17,7 +17,7 @@ from rlverdict.common.numbers import unquote_numbers
 from rlverdict.experiment.source import Source
 from rlverdict.experiment.spec.built_ins import built_in_name
 from rlverdict.experiment.spec.document import Section, located
-from rlverdict.experiment.spec.environment import Component, EnvSpec, TaskSpec
+from rlverdict.experiment.spec.environment import Component, EnvSpec, Patterns, TaskSpec
 from rlverdict.experiment.spec.limits import refuse_excess
 from rlverdict.experiment.spec.offpolicy import OffPolicySpec
 from rlverdict.experiment.spec.rlberry_names import our_name
@@ -66,6 +66,8 @@ class AgentSpec(FrozenModel):
     """False leaves this agent out of tuning."""
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Every combination of these values becomes an agent; not together with `search`."""
+    depends_on: Patterns = ()
+    """Files, folders, globs or `$VARIABLE`s that it uses unseen, as a script of its own does."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -170,6 +172,10 @@ class Experiment(FrozenModel):
     """What writes a run's metrics as it trains, such as `tensorboard`."""
     callbacks: tuple[Component, ...] = ()
     """What runs between episodes, such as `early_stopping`."""
+    depends_on: Patterns = ()
+    """Files, folders, globs or `$VARIABLE`s on which every run depends."""
+    ignore_inputs: Patterns = ()
+    """Files, globs or `$VARIABLE`s that runs read, but whose changes should retrain nothing."""
 
     _file: Path | None = PrivateAttr(None)
     _document: Section = PrivateAttr(default_factory=Section)
@@ -244,6 +250,9 @@ class Experiment(FrozenModel):
     def folders(self) -> tuple[Path, ...]:
         """Where dotted names are looked for, beside the installed packages."""
         return self._folders
+
+    def look_in(self, folders: tuple[Path, ...]) -> None:
+        self._folders = folders
 
     def remember_files(self, file: Path, document: Section, folders: tuple[Path, ...]) -> None:
         self._file, self._document, self._folders = file, document, folders

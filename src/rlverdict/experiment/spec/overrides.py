@@ -44,7 +44,9 @@ def _training_environment(section: Section, key: Key) -> Any:
     if key[:-1] != ("envs",):
         return copy.deepcopy(section.get("train_env"))
     own = Section()
-    for name in filter(section.__contains__, ("id", "constructor", "params", "wrappers")):
+    for name in filter(
+        section.__contains__, ("id", "constructor", "params", "wrappers", "depends_on")
+    ):
         own.put(name, copy.deepcopy(section[name]), section.origins[name])
     return own
 

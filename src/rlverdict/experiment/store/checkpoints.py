@@ -4,22 +4,22 @@ A file is one line of JSON, so that it can be chosen without unpickling, and the
 """
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import gymnasium as gym
 
 from rlverdict.agents.autograd import graph_caution
 from rlverdict.agents.base import Agent
 from rlverdict.collectors.callback_runner import CallbackRunner
-from rlverdict.common.files import checksum, write_whole
+from rlverdict.common.files import checksum, checksum_of_rest, writing_whole
 from rlverdict.envs.layers import forgets_when_pickled, layers
+from rlverdict.envs.making import EnvFactory
 from rlverdict.experiment.facts import FORMAT_VERSION, Record
 from rlverdict.experiment.running.randomness import GlobalState, borrowed_globals
-from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store import pickling
 from rlverdict.experiment.store.records import Trace, sealed, unsealed
 
@@ -57,12 +57,11 @@ class Checkpoint:
         sizes = {self.run_folder / name: size for name, size in self.header.collected.items()}
         return all(path.is_file() and path.stat().st_size >= size for path, size in sizes.items())
 
-    def load(self, run: Run) -> TrainingState | None:
+    def load(self, make_env: EnvFactory, seed: int) -> TrainingState | None:
         """None if it cannot be loaded. Environments that it lacks start a new episode."""
-        make_env = run.cell.recipe.env.make
-        payload = self.path.read_bytes().partition(b"\n")[2]
-        if checksum(payload) != self.header.payload_checksum:
-            return None
+        with self._payload() as file:
+            if checksum_of_rest(file) != self.header.payload_checksum:
+                return None
         fresh_envs: dict[int, list[gym.Env]] = {}
 
         def put_back(name: Any) -> Any:
@@ -74,8 +73,8 @@ class Checkpoint:
             return fresh_envs[copy][depth]
 
         try:
-            with borrowed_globals(run.seed):
-                state: TrainingState = pickling.load(payload, put_back)
+            with borrowed_globals(seed), self._payload() as file:
+                state: TrainingState = pickling.load(file, put_back)
         except Exception as error:  # or every rerun would fail on this file
             for env, *_ in fresh_envs.values():
                 env.close()
@@ -86,27 +85,42 @@ class Checkpoint:
         for copy, (env, *_) in sorted(fresh_envs.items()):
             agent.envs[copy].replace(env, agent.next_env_seed())
         if fresh_envs and was_mid_episode:
-            with borrowed_globals(run.seed):
+            with borrowed_globals(seed):
                 agent.end_episode()
         return state
+
+    def _payload(self) -> BinaryIO:
+        file = self.path.open("rb")
+        file.readline()
+        return file
 
 
 def save_checkpoint(
     run_folder: Path, state: TrainingState, trace: Trace, collected: dict[str, int], keep: int
 ) -> None:
-    payload, holds_environment = _pickled(state)
     if graph_caution(state.agent):
         trace = trace.model_copy(update={"exact": False})
-    header = Header(
-        trace=trace,
-        holds_environment=holds_environment,
-        collected=collected,
-        payload_checksum=checksum(payload),
-    )
     path = run_folder / "checkpoints" / f"{trace.steps:012d}.ckpt"
-    write_whole(path, sealed(header) + b"\n" + payload)
-    earlier = sorted(other for other in path.parent.glob("*.ckpt") if other <= path)
-    for old in earlier[:-keep]:
+    earlier = sorted(other for other in path.parent.glob("*.ckpt") if other < path)
+    # Room is made first, but never by removing the only one that there is.
+    for old in earlier[: -max(keep - 1, 1)]:
+        old.unlink()
+
+    def write(left_out: pickling.LeftOut, holds_environment: bool) -> None:
+        def header(payload_checksum: str) -> bytes:
+            facts: dict[str, Any] = {"holds_environment": holds_environment, "collected": collected}
+            return sealed(Header(trace=trace, payload_checksum=payload_checksum, **facts)) + b"\n"
+
+        with writing_whole(path) as file:
+            start = file.write(header(checksum(b"")))  # as long as the true one
+            pickling.dump(state, file, left_out)
+            file.seek(start)
+            line = header(checksum_of_rest(file))
+            file.seek(0)
+            file.write(line)
+
+    _with_environments_if_possible(state.agent, write)
+    for old in earlier[-1:] if keep == 1 else ():
         old.unlink()
 
 
@@ -119,8 +133,9 @@ def checkpoints_in(run_folder: Path) -> list[Checkpoint]:
     return found
 
 
-def _pickled(state: TrainingState) -> tuple[bytes, bool]:
-    agent = state.agent
+def _with_environments_if_possible(
+    agent: Agent, write: Callable[[pickling.LeftOut, bool], None]
+) -> None:
     factory: list[tuple[Hashable, Any]] = [("factory", agent.env_factory)]
     envs: list[tuple[Hashable, Any]] = [
         ((copy, depth), layer)
@@ -128,8 +143,6 @@ def _pickled(state: TrainingState) -> tuple[bytes, bool]:
         for depth, layer in enumerate(layers(training_env.env))
     ]
     if not any(map(forgets_when_pickled, agent.envs)):
-        try:
-            return pickling.dump(state, factory), True
-        except Exception:  # if the agent is the cause, the next attempt raises it again
-            pass
-    return pickling.dump(state, factory + envs), False
+        with suppress(Exception):  # if the agent is the cause, the next attempt raises it again
+            return write(factory, True)
+    return write(factory + envs, False)

@@ -55,17 +55,16 @@ class Fingerprint:
             return ["cycle", self._open.index(id(value))]
         self._open.append(id(value))
         try:
-            if _is_from_script(value) and hasattr(value, "py_func"):  # numba's pickle is random
+            if self._goes_by_value(value) and hasattr(value, "py_func"):  # its pickle is random
                 return self.of([value.py_func, value.targetoptions])
-            reduced, details = self._of_compound(value), _script_details(value)
+            reduced, details = self._of_compound(value), self._details(value)
             return reduced if details is None else [reduced, self.of(details)]
         finally:
             self._open.pop()
 
     def _of_compound(self, value: Any) -> Any:
         if isinstance(value, BaseModel):
-            # Without empty fields, so that one added in a later release changes no key.
-            return self.of({key: item for key, item in value if not _is_empty(item)})
+            return self.of(self._fields(value))
         if isinstance(value, Mapping):
             return {json.dumps(self.of(key)): self.of(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -83,6 +82,10 @@ class Fingerprint:
         if name := importable_name(value):
             return self.of(name)
         return self._of_code(value) or self._of_instance(value)
+
+    def _fields(self, model: BaseModel) -> dict[str, Any]:
+        """Without the empty ones, so that a field added in a later release changes no key."""
+        return {key: item for key, item in model if not _is_empty(item)}
 
     def _of_code(self, value: Any) -> Any:
         """Classes and functions from a notebook or a script have no module file to hash."""
@@ -124,29 +127,71 @@ class Fingerprint:
             return reduced
         return self.of([*reduced[:3], *(list(items or ()) for items in reduced[3:5])])
 
+    def _goes_by_value(self, value: Any) -> bool:
+        return getattr(value, "__module__", None) == "__main__"
 
-def _is_from_script(value: Any) -> bool:
-    return getattr(value, "__module__", None) == "__main__"
+    def _details(self, value: Any) -> Any:
+        """What else can be edited in a notebook or a script, where no file would show it."""
+        if isinstance(value, defaultdict) and self._goes_by_value(value.default_factory):
+            return value.default_factory
+        if isinstance(value, property) and self._goes_by_value(value.fset):
+            return value.fset
+        if not self._goes_by_value(value):
+            return None
+        if isinstance(value, types.FunctionType):
+            code = value.__code__
+            arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            return [arguments, code.co_exceptiontable, vars(value)]
+        if isinstance(value, type) and issubclass(value, BaseModel):
+            fields = value.model_fields.items()
+            return [_members(value), {name: (f.default, f.default_factory) for name, f in fields}]
+        if isinstance(value, BaseModel | Mapping | list | tuple):
+            return type(value)
+        return getattr(value, "__wrapped__", None)  # as behind functools.cache
 
 
-def _script_details(value: Any) -> Any:
-    """What else can be edited in a notebook or a script, where no file's digest would show it."""
-    if isinstance(value, defaultdict) and _is_from_script(value.default_factory):
-        return value.default_factory
-    if isinstance(value, property) and _is_from_script(value.fset):
-        return value.fset
-    if not _is_from_script(value):
-        return None
-    if isinstance(value, types.FunctionType):
-        code = value.__code__
-        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        return [arguments, code.co_exceptiontable, vars(value)]
-    if isinstance(value, type) and issubclass(value, BaseModel):
-        defaults = {name: (f.default, f.default_factory) for name, f in value.model_fields.items()}
-        return [_members(value), defaults]
-    if isinstance(value, BaseModel | Mapping | list | tuple):
-        return type(value)
-    return getattr(value, "__wrapped__", None)  # as behind functools.cache
+class KeyFingerprint(Fingerprint):
+    """The form in a run's key. A mapping keeps its order, unless it only lists arguments, and a
+    name of ours leaves out its module. `Fingerprint` itself must stay as release 1 had it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declared: list[str] = []
+        """What `depends_on` lists. The key holds the files that match, not the patterns."""
+        self.paths: set[str] = set()
+        """Every text that may name a file."""
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, str | PurePath) and "\0" not in str(value):
+            self.paths.add(str(value))
+        reduced = super().of(value)
+        if isinstance(value, str) and value.startswith("rlverdict.") and _DOTTED.fullmatch(value):
+            return "rlverdict." + re.split("[.:]", value)[-1]
+        return reduced
+
+    def _of_compound(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType) and value.__name__ not in sys.modules:
+            return self.of({k: v for k, v in sorted(vars(value).items()) if not k.endswith("__")})
+        if isinstance(value, Mapping):
+            return {"items": [[self._of_key(key), self.of(item)] for key, item in value.items()]}
+        return super()._of_compound(value)
+
+    def _of_key(self, key: Any) -> Any:
+        return key if isinstance(key, str) and not _DOTTED.fullmatch(key) else self.of(key)
+
+    def _fields(self, model: BaseModel) -> dict[str, Any]:
+        fields = dict(sorted(super()._fields(model).items()))
+        if type(model).__module__.startswith("rlverdict."):
+            self.declared += fields.pop("depends_on", ())
+            for name in (name for name in fields if name.endswith(("params", "_kwargs"))):
+                fields[name] = dict(sorted(fields[name].items()))
+        return fields
+
+    def _goes_by_value(self, value: Any) -> bool:
+        module = getattr(value, "__module__", None)
+        is_code = isinstance(value, type | types.FunctionType)
+        is_unloaded = isinstance(module, str) and module not in sys.modules
+        return module == "__main__" or is_unloaded or (is_code and not importable_name(value))
 
 
 def _members(cls: type) -> dict[str, Any]:

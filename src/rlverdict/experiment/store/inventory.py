@@ -1,11 +1,13 @@
 """Listing the stored runs, and removing those that no result uses."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -111,17 +113,26 @@ def _users(output_dir: Path) -> dict[str, list[str]]:
                 f"{path} is damaged, so the runs that it uses are unknown. Rerun or delete it."
             ) from None
         refuse_newer_format(content, path)
-        for folder in content.get("run_folders", []):
+        listed = [
+            os.path.relpath(path.parent.resolve() / run, root) for run in _indexed(content, path)
+        ]
+        for folder in [*content.get("run_folders", []), *(Path(p).as_posix() for p in listed)]:
             # A planned run with no manifest of its own reuses, or will go on from, a sibling.
             is_open = path.name == "plan.json" and not (root / folder / MANIFEST).exists()
             users.setdefault(folder.rpartition("/")[0] if is_open else folder, []).append(label)
     return users
 
 
+def _indexed(content: dict[str, Any], path: Path) -> list[str]:
+    """The runs of one of the catalog's lists of fitted agents."""
+    return content["runs"] if path.parents[1].name == "fitted" and "code_folders" in content else []
+
+
 def _records(output_dir: Path) -> Iterator[tuple[str, Path]]:
     for layer, pattern in (
         ("08_reporting", "*/result.json"),
         ("05_model_input", "*/plan.json"),
+        ("06_models/fitted", "*/*.json"),
         ("08_reporting", "*/history/*/result.json"),
     ):
         for path in sorted((output_dir / layer).glob(pattern)):

@@ -17,6 +17,7 @@ from rlverdict.envs.layers import layers
 from rlverdict.experiment.running.building import build_agent, describes_policy
 from rlverdict.experiment.runs import Recipe
 from rlverdict.experiment.store import pickling
+from rlverdict.experiment.store.trimming import unused_attributes
 
 PICKLED_SUFFIXES = (".pkl", ".zip")
 """Files that run code when they are read."""
@@ -25,6 +26,7 @@ PICKLED_SUFFIXES = (".pkl", ".zip")
 class FrozenPolicy(NamedTuple):
     suffix: str
     data: bytes
+    is_trimmed: bool = False
 
     @classmethod
     def read(cls, path: Path) -> "FrozenPolicy":
@@ -36,7 +38,7 @@ def freeze(agent: Agent) -> FrozenPolicy:
         return FrozenPolicy(".zip", agent.export_archive())
     arrays = agent.export_policy() if describes_policy(type(agent), "export_policy") else None
     if arrays is None:
-        return FrozenPolicy(".pkl", _pickled(agent))
+        return _pickled(agent)
     for name, array in arrays.items():
         if np.asarray(array).dtype.kind == "f" and np.isnan(array).any():
             raise Diverged(f"the policy's array '{name}' holds NaN")
@@ -52,7 +54,7 @@ def thaw(
     if policy.suffix == ".pkl":
         parts: dict[Hashable, Any] = dict(enumerate(layers(env)))
         parts.update(history=History(), factory=recipe.env.make)
-        return pickling.load(policy.data, parts.__getitem__)
+        return pickling.load(io.BytesIO(policy.data), parts.__getitem__)
     agent = build_agent(recipe, seed, budget, env)
     if hasattr(agent, "import_archive"):
         agent.import_archive(policy.data)
@@ -62,15 +64,17 @@ def thaw(
     return agent
 
 
-def _pickled(agent: Agent) -> bytes:
+def _pickled(agent: Agent) -> FrozenPolicy:
     left_out: list[tuple[Hashable, Any]] = [("history", agent.history)]
     left_out.append(("factory", agent.env_factory))
     for training_env in agent.envs:
         left_out += enumerate(layers(training_env.env))
+    dropped, buffer = unused_attributes(agent, left_out), io.BytesIO()
     try:
-        return pickling.dump(agent, left_out)
+        pickling.dump(agent, buffer, left_out, dropped)
     except Exception as error:
         raise UserError(
             f"{type(agent).__name__} cannot be stored ({error}). "
             "Give it export_policy and import_policy, or keep only picklable attributes."
         ) from error
+    return FrozenPolicy(".pkl", buffer.getvalue(), bool(dropped))

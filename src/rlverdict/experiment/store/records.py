@@ -19,6 +19,8 @@ class StoredPolicy(Record):
     """The point of the budget that it stands for."""
     step: int
     file: str
+    is_trimmed: bool = False
+    """It lacks large attributes that `policy` does not use. The last checkpoint has them."""
 
 
 class Trace(Record):
@@ -58,7 +60,7 @@ class Manifest(Trace):
     optimal_return: float | None
     versions: dict[str, str]
     sources: dict[str, str] = {}
-    """A digest of each module behind the run's key, to name the one whose edit retrains it."""
+    """A digest of each module and file in the run's key, to name the one that retrains it."""
 
 
 class Scored(Record):

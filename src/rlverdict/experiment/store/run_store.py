@@ -1,16 +1,12 @@
 """Finding what is already stored for a run."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path, PurePosixPath
 
 from rlverdict.common.files import is_intact
-from rlverdict.common.wording import listed
-from rlverdict.experiment.runs import FINAL, Run
+from rlverdict.experiment.runs import Run
 from rlverdict.experiment.store.checkpoints import Checkpoint, checkpoints_in
-from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.experiment.store.records import MANIFEST, Manifest, Scores, Trace, read_record
 
 
@@ -49,24 +45,14 @@ class RunStore:
                 return StoredRun(folder, manifest)
         return None
 
-    def why_not_reused(self, runs: Sequence[Run]) -> Counter[str]:
-        """For runs that `find` did not find, the reasons that the user would not guess."""
-        lineages = cache(self._lineages_by_index)  # or many runs would each list all the others
+    def holds_work(self, lineage: PurePosixPath) -> bool:
+        folder = self.root / lineage
+        patterns = (f"*/{MANIFEST}", "*/checkpoints/*.ckpt") if folder.is_dir() else ()
+        return any(any(folder.glob(pattern)) for pattern in patterns)
 
-        def reason(run: Run) -> str | None:
-            if run.purpose != FINAL or (self.root / run.lineage).exists():
-                return self._shortfall(run)
-            return _edit_since(lineages(run.lineage.parent).get(str(run.index), []), run)
-
-        return Counter(filter(None, map(reason, runs)))
-
-    def _lineages_by_index(self, cell_folder: PurePosixPath) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
-        for lineage in (self.root / cell_folder).glob("*-*"):
-            found.setdefault(lineage.name.partition("-")[0], []).append(lineage)
-        return found
-
-    def _shortfall(self, run: Run) -> str | None:
+    def shortfall(self, run: Run) -> str | None:
+        """Why `find` takes none of the finished runs that learnt the same."""
+        has_other_budget = False
         for folder in self._variants(run):
             if not (folder / MANIFEST).exists():
                 continue
@@ -77,6 +63,9 @@ class RunStore:
                 if broken := damaged(folder, manifest):
                     return f"{broken} is damaged or missing"
                 return "stored runs lack the policies or collector output now asked for"
+            has_other_budget |= not _has_same_budget(manifest, run)
+        if has_other_budget and not self.starting_points(run):
+            return "the budget has changed, and the stored runs cannot go on"
         return None
 
     def starting_points(self, run: Run) -> list[Checkpoint]:
@@ -93,20 +82,6 @@ class RunStore:
         own = self.path(run)
         yield own
         yield from sorted(path for path in own.parent.glob("[0-9]*") if path != own)
-
-
-def _edit_since(lineages: list[Path], run: Run) -> str | None:
-    """Names the code that differs from the latest stored run with the same settings and seed."""
-    paths = [path for lineage in lineages for path in lineage.glob(f"*/{MANIFEST}")]
-    now = run.cell.identity.sources
-    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        manifest = read_record(Manifest, path)
-        if manifest and (manifest.seed, manifest.recipe) == (run.seed, to_json(run.cell.recipe)):
-            edited = sorted(
-                name for name, was in manifest.sources.items() if now.get(name, was) != was
-            )
-            return f"the code of {listed(edited)} has changed" if edited else None
-    return None
 
 
 def damaged(folder: Path, trace: Trace) -> Path | None:

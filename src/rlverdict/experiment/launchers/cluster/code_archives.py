@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import checksum
-from rlverdict.experiment.store.code_digest import module_digests, users_places
+from rlverdict.experiment.store.code_digest import Sources, module_digests
 
 _LARGEST_FILE = 10_000_000
 _LARGEST_PACKAGE = 100_000_000
@@ -39,7 +39,7 @@ class CodeArchives:
 
 def _packages_behind(dotted_names: Iterable[str]) -> set[str]:
     tops = {name.partition(".")[0] for name in module_digests(dotted_names)}
-    return {top for top in tops if users_places(top)}
+    return {top for top in tops if Sources().users_places(top)}
 
 
 def _archived(package: str) -> tuple[dict[str, bytes], set[str]]:
@@ -61,7 +61,7 @@ def _archived(package: str) -> tuple[dict[str, bytes], set[str]]:
 
 
 def _files(package: str) -> Iterator[tuple[str, Path]]:
-    for place in users_places(package):
+    for place in Sources().users_places(package):
         if place.is_file():
             yield place.name, place
         for path in sorted(place.rglob("*")):

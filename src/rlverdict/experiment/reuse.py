@@ -1,0 +1,142 @@
+"""Where in the store a run belongs, given its key and what its inputs now are."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from rlverdict.common.errors import UserError
+from rlverdict.common.files import write_whole
+from rlverdict.common.wording import listed
+from rlverdict.experiment.adoption import Adoption, Claim
+from rlverdict.experiment.identity import Identity
+from rlverdict.experiment.inputs import in_memory
+from rlverdict.experiment.inputs.values import Checker, Input
+from rlverdict.experiment.inputs.versions import Version, choose_version
+from rlverdict.experiment.respelling import as_stored
+from rlverdict.experiment.runs import FINAL, Cell, Run
+from rlverdict.experiment.store.detaching import detached
+from rlverdict.experiment.store.fingerprint import digest
+from rlverdict.experiment.store.run_store import RunStore
+from rlverdict.experiment.user_code import forget_edited_modules
+
+
+class Reuse:
+    """One command's view of the store. It writes nothing before `commit`, so that a command can
+    still be refused."""
+
+    def __init__(self, store: RunStore) -> None:
+        forget_edited_modules()
+        self.store, self.adoption = store, Adoption(store.root)
+        self._loaded_before = dict(sys.modules)
+        self._checkers: dict[object, Checker] = {}
+        self._versions: dict[PurePosixPath, Version] = {}
+        self._adopted: list[Version] = []
+        self._generations: dict[str, int] = {}
+        self._compared: set[Input] = set()
+
+    def prepared(self, cell: Cell, retrain: bool = False) -> Cell:
+        """`cell` with what the store and this process add to its key."""
+        cell = as_stored(cell, self.store)
+        modules = {*cell.identity.stated_modules, *cell.evaluation_identity.stated_modules}
+        if overrides := in_memory.overrides_in(modules, self._loaded_before):
+            cell = replace(cell, overrides=detached(overrides))
+        generation = self.generation(_name_of(cell), retrain)
+        return replace(cell, generation=generation, is_forced=retrain) if generation else cell
+
+    def refuse_overrides(self, identity: Identity) -> None:
+        """For work that cannot carry values from memory to its workers."""
+        if found := in_memory.overrides_in(identity.stated_modules, self._loaded_before):
+            names = listed(name.replace(":", ".") for name in found)
+            raise UserError(f"{names} in memory is not what its file gives. Edit the file instead.")
+
+    def generation(self, key: str, retrain: bool = False) -> int:
+        """How often the user has asked for this work to be done again, this command included."""
+        if retrain:
+            self._generations[key] = self._stored_generation(key) + 1
+        return self._generations.get(key) or self._stored_generation(key)
+
+    def locate(self, run: Run) -> Run:
+        """`run` with the versions of its training and its scores whose inputs are unchanged."""
+        if run.training is not None:
+            return run
+        cell, root, place = run.cell, self.store.root, run.place
+        if cell.generation and run.purpose == FINAL:  # a tuned agent's, under the chosen settings
+            self._generations.setdefault(_name_of(cell), cell.generation)
+        training = self.version(
+            place,
+            cell,
+            holds_work=lambda name: self.store.holds_work(place.with_name(name)),
+            from_release_1=lambda: self.adoption.of_training(run),
+        )
+        lineage = place.with_name(training.name)
+        may_be_scored = not training.is_new
+
+        def is_scored(name: str) -> bool:
+            return may_be_scored and any((root / lineage).glob(f"*/evaluations/{name}.json"))
+
+        is_adopted = not training.name.startswith(place.name)
+        scoring = self.version(
+            lineage / run.evaluation_key,
+            cell,
+            holds_work=is_scored,
+            from_release_1=lambda: self.adoption.of_scoring(run, is_scored) if is_adopted else None,
+        )
+        return replace(run, training=training, scoring=scoring)
+
+    def version(
+        self,
+        place: PurePosixPath,
+        cell: Cell,
+        holds_work: Callable[[str], bool] = lambda name: False,
+        from_release_1: Callable[[], Claim | None] = lambda: None,
+    ) -> Version:
+        """The same answer throughout a command, whatever is edited meanwhile."""
+        if place not in self._versions:
+            checker = self.checker(cell)
+            version = choose_version(self.store.root, place, checker, holds_work)
+            if version.is_new and not version.changed and (claim := from_release_1()):
+                if changed := checker.changed(claim.inputs):
+                    version = replace(version, changed=tuple(changed))
+                else:
+                    version = replace(version, name=claim.key, inputs=claim.inputs, is_new=False)
+                    self._adopted.append(version)
+            self.refuse_differences(version.inputs, cell)
+            self._versions[place] = version
+        return self._versions[place]
+
+    def checker(self, cell: Cell) -> Checker:
+        key = cell.project, cell.ignore_inputs
+        if key not in self._checkers:
+            self._checkers[key] = Checker(*key)
+        return self._checkers[key]
+
+    def refuse_differences(self, inputs: Iterable[Input], cell: Cell) -> None:
+        """Refuse modules among these inputs that are not, in memory, what their files say."""
+        if new := {each for each in inputs if each.name.endswith(".py")} - self._compared:
+            self._compared |= new
+            files = [path for each in new for path in cell.project.paths(each)]
+            stated = {*cell.identity.stated_modules, *cell.evaluation_identity.stated_modules}
+            in_memory.refuse_differences(
+                files, in_memory.with_packages(stated), self._loaded_before
+            )
+
+    def commit(self) -> None:
+        self.adoption.commit()
+        while self._adopted:
+            self._adopted.pop().add(self.store.root, ())
+        for key, generation in self._generations.items():
+            if generation > self._stored_generation(key):
+                write_whole(self._generation_file(key), json.dumps(generation).encode())
+
+    def _stored_generation(self, key: str) -> int:
+        file = self._generation_file(key)
+        return int(file.read_bytes()) if file.exists() else 0
+
+    def _generation_file(self, key: str) -> Path:
+        return self.store.root / "retrained" / f"{key}.json"
+
+
+def _name_of(cell: Cell) -> str:
+    return digest(cell.agent, cell.env, cell.seed, cell.identity.key)
