@@ -11,6 +11,7 @@ BENCHMARKS = (
     "bootstrap_speed",
     "parallel",
     "scale",
+    "large_agent",
     "kills",
     "crossings",
     "calibration",

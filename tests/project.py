@@ -11,6 +11,8 @@ from pathlib import Path
 import pandas as pd
 from click.testing import CliRunner
 
+from rlverdict.experiment.user_code import used_modules
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -80,3 +82,8 @@ class Project:
 
     def record(self):
         return json.loads((self.result_dir / "result.json").read_bytes())
+
+
+def used_in(folder):
+    """The modules from this folder that runs have used."""
+    return [name for name, file in used_modules.items() if Path(file).is_relative_to(folder)]

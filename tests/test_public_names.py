@@ -27,7 +27,7 @@ PROMISED = {
     "rlverdict": """
         AgentStats(agent_class train_env eval_env eval_horizon init_kwargs fit_kwargs policy_kwargs
             agent_name n_fit n_jobs output_dir joblib_backend thread_logging_level seed budget
-            scheduler n_actors tracking)
+            scheduler n_actors tracking depends_on ignore_inputs)
         AgentStats.fit() AgentStats.partial_fit(fraction)
         AgentStats.set_writer(idx writer_fn writer_kwargs)
         AgentStats.optimize_hyperparams(n_trials timeout n_sim n_fit n_jobs sampler_method

@@ -330,7 +330,8 @@ def test_classes_of_a_script_reach_workers_and_an_edit_retrains(tmp_path):
     script.write_text(textwrap.dedent(SCRIPT))
     for action, stored_runs in ((1, 2), (1, 2), (2, 4)):
         done = subprocess.run([sys.executable, script, str(action)], capture_output=True, text=True)
-        assert (done.stdout, done.stderr) == (f"{action}.0\n", "")
+        why = "Redoing 2 runs of Constant: its code or an object in its settings has changed.\n"
+        assert (done.stdout, done.stderr) == (f"{why * (action == 2)}{action}.0\n", "")
         assert len(list(tmp_path.glob("data/**/manifest.json"))) == stored_runs
 
 

@@ -14,6 +14,7 @@ from rlverdict.envs import Chain
 from rlverdict.experiment.store.fingerprint import Fingerprint, digest
 from rlverdict.experiment.user_code import forget_modules
 from rlverdict.testing import check_agent
+from tests.project import used_in
 
 CONSTANT = """
 from rlverdict.agents import Agent
@@ -196,13 +197,14 @@ def module(tmp_path, monkeypatch):
     def restart(source=None):
         if source is not None:
             (tmp_path / "mod.py").write_text(source)
-        forget_modules()
+        forget_modules(used_in(tmp_path))
         sys.modules.pop("mod", None)
         return importlib.import_module("mod")
 
     monkeypatch.syspath_prepend(tmp_path)
     yield restart
-    forget_modules()
+    sys.modules.pop("mod", None)
+    forget_modules(used_in(tmp_path))
 
 
 def fitted_score(agent_class, n_jobs=1):

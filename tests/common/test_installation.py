@@ -68,6 +68,7 @@ def test_libraries_get_bytecode_and_the_users_code_never_runs_from_it(tmp_path, 
     packages = tmp_path / "site-packages"
     packages.mkdir()
     (packages / "a_library.py").touch()
+    (packages / "a_library-1.0.dist-info").mkdir()
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     for folder in (tmp_path, packages):
         monkeypatch.syspath_prepend(folder)

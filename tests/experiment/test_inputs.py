@@ -22,6 +22,7 @@ from rlverdict.experiment.inputs import watching
 from rlverdict.experiment.inputs.values import Checker, Project, file_digest
 from rlverdict.experiment.store import revisions
 from rlverdict.experiment.user_code import forget_modules
+from tests.project import used_in
 
 PAYING = """
 import functools, json, os, subprocess, sys
@@ -112,7 +113,7 @@ def lab(study, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     registered = dict(gym.registry)
     yield Lab(study)
-    forget_modules(also_installed=True)
+    forget_modules(used_in(study.folder))
     gym.registry.clear()
     gym.registry.update(registered)
 

@@ -92,7 +92,7 @@ def test_any_damaged_file_of_a_finished_run_is_restored(study, damage):
         again.assert_same(first)
         assert path.exists()
         if path.name in {Path(name).name for name in first.stored.manifest.checksums}:
-            assert again.remarks == [f"Redoing 1 run: {path} is damaged or missing."]
+            assert again.remarks == [f"Redoing 1 run of learner: {path} is damaged or missing."]
 
 
 def test_those_who_cannot_retrain_name_the_damaged_file(study):
@@ -105,16 +105,18 @@ def test_those_who_cannot_retrain_name_the_damaged_file(study):
 
 
 def test_a_disk_that_fills_at_any_write_costs_only_a_rerun(faulty, monkeypatch):
-    write_bytes, room = Path.write_bytes, [math.inf]
+    plain_open, room = Path.open, [math.inf]
 
-    def write_until_full(path, data):
-        room[0] -= 1
-        if room[0] < 0:
-            write_bytes(path, data[: len(data) // 2])
+    def open_until_full(path, mode="r", *args, **kwargs):
+        file = plain_open(path, mode, *args, **kwargs)
+        room[0] -= mode == "w+b"
+        if mode == "w+b" and room[0] < 0:
+            with file:
+                file.write(b"half")
             raise OSError(errno.ENOSPC, "No space left on device", str(path))
-        return write_bytes(path, data)
+        return file
 
-    monkeypatch.setattr(Path, "write_bytes", write_until_full)
+    monkeypatch.setattr(Path, "open", open_until_full)
     room[0] = 100
     whole = faulty.run("whole")
     for n_writes in range(100 - room[0]):
@@ -131,7 +133,7 @@ def test_training_outlasts_checkpoints_that_cannot_be_written(faulty, monkeypatc
         raise OSError(errno.ENOSPC, "No space left on device")
 
     whole = faulty.run("whole")
-    monkeypatch.setattr("rlverdict.experiment.store.checkpoints.write_whole", refuse)
+    monkeypatch.setattr("rlverdict.experiment.store.checkpoints.writing_whole", refuse)
     done = faulty.run()
     done.assert_same(whole)
     assert done.stored.manifest.warnings == [

@@ -16,6 +16,7 @@ from rlverdict import AgentStats, compare_policies, load_experiment_results
 from rlverdict.cli import cli
 from rlverdict.experiment.store import release_1
 from rlverdict.experiment.user_code import forget_modules
+from tests.project import used_in
 
 FINISHED = {
     "own": 2,
@@ -72,7 +73,7 @@ def old(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # Kedro adds to it
     monkeypatch.setattr("rlverdict.report.plan_charts", lambda result, analysis: [])
     yield OldProject(tmp_path / "project")
-    forget_modules()
+    forget_modules(used_in(tmp_path))
 
 
 @pytest.mark.parametrize("name", FINISHED)

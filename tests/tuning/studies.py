@@ -3,6 +3,7 @@
 from rlverdict.experiment.cells import cells_of
 from rlverdict.experiment.engine import Engine
 from rlverdict.experiment.options import RunOptions
+from rlverdict.experiment.running.job import Outcome
 from rlverdict.experiment.spec.models import Experiment
 from rlverdict.tuning.checks import objectives_of
 from rlverdict.tuning.journal import read_study
@@ -23,6 +24,7 @@ def experiment(agent=None, more=None, **tuning):
             "name": "toy",
             "budget": {"steps": 8},
             "eval_horizon": 1,
+            "ignore_inputs": "$*_AT_STEP",
             "train_env": ECHO,
             "agents": {"a": bowl | (agent or {})},
             "tuning": defaults | tuning,
@@ -62,5 +64,5 @@ def skip_training(monkeypatch):
         return Measure(height(given["x"], given.get("y", 0.7)), None, run.until, 0.0)
 
     monkeypatch.setattr(Engine, "start", lambda self, jobs: None)
-    monkeypatch.setattr(Engine, "wait", lambda self, jobs: [None] * len(jobs))
+    monkeypatch.setattr(Engine, "wait", lambda self, jobs: [Outcome()] * len(jobs))
     monkeypatch.setattr(Objective, "measure", measure)

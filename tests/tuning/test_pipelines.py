@@ -16,6 +16,7 @@ BOWL = """
     budget: {steps: 8}
     eval_horizon: 1
     eval_every: 0
+    ignore_inputs: $*_AT_STEP
     train_env: {constructor: tests.tuning.toys.Echo}
     tuning: {n_trials: 6, n_fit: 1, n_sim: 1, n_confirm: 1, batch_size: 3}
     agents:

@@ -194,7 +194,7 @@ class Engine:
             self.remark(
                 f"Redoing {counted(len(reasons), 'run')} of {agent}: {'; '.join(distinct)}."
             )
-        changed = defaultdict(set)
+        changed: dict[str, set[str]] = defaultdict(set)
         for run in (run for run in unscored if run.purpose == FINAL and run.scoring):
             changed[run.cell.declared_as].update(run.scoring.changed)  # type: ignore[union-attr]
         for agent, names in changed.items():

@@ -19,7 +19,7 @@ from rlverdict.experiment.runs import FINAL, Cell, Run
 from rlverdict.experiment.store.detaching import detached
 from rlverdict.experiment.store.fingerprint import digest
 from rlverdict.experiment.store.run_store import RunStore
-from rlverdict.experiment.user_code import forget_edited_modules
+from rlverdict.experiment.user_code import forget_edited_modules, with_packages
 
 
 class Reuse:
@@ -118,9 +118,7 @@ class Reuse:
             self._compared |= new
             files = [path for each in new for path in cell.project.paths(each)]
             stated = {*cell.identity.stated_modules, *cell.evaluation_identity.stated_modules}
-            in_memory.refuse_differences(
-                files, in_memory.with_packages(stated), self._loaded_before
-            )
+            in_memory.refuse_differences(files, with_packages(stated), self._loaded_before)
 
     def commit(self) -> None:
         self.adoption.commit()

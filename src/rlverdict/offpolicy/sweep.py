@@ -15,9 +15,11 @@ from rlverdict.experiment.engine import NotFitted
 from rlverdict.experiment.facts import Failure, RunCounts
 from rlverdict.experiment.inputs.recorder import recording
 from rlverdict.experiment.launchers.base import Launcher, Lost, Task
+from rlverdict.experiment.reuse import Reuse
 from rlverdict.experiment.runs import derive_seed
 from rlverdict.experiment.spec.offpolicy import Objective
 from rlverdict.experiment.store.fingerprint import digest
+from rlverdict.experiment.store.run_store import RunStore
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.journey import WorkJourney
@@ -35,13 +37,14 @@ class Sweep:
     def __init__(
         self,
         design: Design,
-        keys: StudyKeys,
         output_dir: Path,
         launcher: Launcher,
         track: Track = lambda title, results, total: results,
+        keys: StudyKeys | None = None,
     ) -> None:
         self.design, self._launcher, self._track = design, launcher, track
-        self.keys, self._output_dir = keys, output_dir
+        self.keys = keys or StudyKeys(design, Reuse(RunStore.under(output_dir)))
+        self._output_dir = output_dir
         self._policy_file = SliceFile(
             self._folder("06_models/offpolicy") / "policies.npy", "policies"
         )
@@ -62,6 +65,7 @@ class Sweep:
     def _source(self, source: str) -> SliceFile:
         """`experience` or `excursion_starts`: a row for each run."""
         design, keys = self.design, self._source_keys(source)
+        self.keys.commit()
         file = SliceFile(self._folder("05_model_input") / _SOURCES[source])
         dtype, n_rows = design.layout(source)
         missing = file.arrange(keys, dtype, (design.n_runs, n_rows), lambda array: None)

@@ -37,7 +37,7 @@ class OffPolicyInvocation(Invocation):
         design, options = Design(self.experiment), self.request.options
         launcher = self._cleanup.enter_context(closing(options.make_launcher(self._bar.remarked)))
         keys = StudyKeys(design, self._engine.reuse, self.request.retrain)
-        self.sweep = Sweep(design, keys, options.output_dir, launcher, self._bar.track)
+        self.sweep = Sweep(design, options.output_dir, launcher, self._bar.track, keys)
 
     def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
         super().begin(fits, evaluations)
@@ -45,7 +45,6 @@ class OffPolicyInvocation(Invocation):
             for line in self.sweep.keys.remarks():
                 self._engine.remark(line)
             self._engine.commit()
-            self.sweep.keys.commit()
 
     def require_fitted(self) -> None:
         self.sweep.require_policies()

@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from rlverdict.common.bytecode import users_code_from_source
 from rlverdict.common.errors import UserError
@@ -26,32 +28,31 @@ from rlverdict.common.wording import listed
 from rlverdict.experiment.inputs import watching
 from rlverdict.experiment.inputs.values import file_digest
 from rlverdict.experiment.store.fingerprint import Fingerprint, digest
-from rlverdict.experiment.user_code import forget_modules, used_modules
+from rlverdict.experiment.user_code import forget_modules, used_modules, with_packages
 
 Overrides = Mapping[str, Any]
 """Values by `module:name` or `module:Class.name`."""
 
 _CODE, _ABSENT = "code ", object()
-_EMPTY = {digest(Fingerprint().of(value)) for value in (None, [], {}, 0, False)}
+_EMPTY = set(map(digest, (None, [], {}, 0, False)))
 
 
-class _Baseline(NamedTuple):
-    module: ModuleType
-    digests: dict[str, str | None]
-    """By name. None for a value that differs at every import, such as a time."""
+@dataclass
+class _Baseline:
+    """The digests, by name, that a module's values may have without the user having set them."""
+
+    imported: dict[str, str | None] | None = None
+    """None for a value that differs at every import, such as a time."""
+    left_by_runs: dict[str, str] = field(default_factory=dict)
 
 
-_baselines: dict[str, _Baseline] = {}
+_baselines: WeakKeyDictionary[ModuleType, _Baseline] = WeakKeyDictionary()
 _overridden: set[str] = set()
 
 
-def with_packages(names: Iterable[str]) -> set[str]:
-    return {name.rsplit(".", k)[0] for name in names for k in range(name.count(".") + 1)}
-
-
-def overrides_in(names: Iterable[str], loaded_before: Mapping[str, Any]) -> dict[str, Any]:
+def overrides_in(names: Collection[str], loaded_before: Mapping[str, Any]) -> dict[str, Any]:
     """The values that the user has set in these modules and their packages."""
-    modules = {
+    modules: dict[str, Any] = {
         name: module
         for name in sorted(with_packages(names))
         if (module := _users_module(name)) and module is loaded_before.get(name)
@@ -63,9 +64,9 @@ def overrides_in(names: Iterable[str], loaded_before: Mapping[str, Any]) -> dict
             "that you pass run as they are in memory; dotted names use the file.",
             stacklevel=1,
         )
-        forget_modules()
-        return {}
-    found = {name: value for each in modules for name, value in _differences(each)}
+        forget_modules(stale)
+        return overrides_in(names, loaded_before)
+    found = {name: value for each in modules.values() for name, value in _differences(each)}
     _overridden.update(found)
     return found
 
@@ -83,9 +84,10 @@ def refuse_differences(
     }
     differing = _compare_with_files(modules) or [
         name.replace(":", ".")
-        for each in modules
-        for name, _ in _differences(each)
-        if _baselines[each].digests.get(name.partition(":")[2]) not in _EMPTY  # a filled cache
+        for module in modules.values()
+        for name, _ in _differences(module)
+        # What was empty is taken for a cache, which the preflight has filled.
+        if (_baselines[module].imported or {}).get(name.partition(":")[2]) not in _EMPTY
     ]
     if differing:
         raise UserError(
@@ -98,12 +100,8 @@ def settle() -> None:
     """After a command: whatever its runs left in the modules is not the user's doing."""
     for name in used_modules:
         if module := _users_module(name):
-            known = _baselines[name].digests if _is_known(name, module) else {}
-            now: dict[str, str | None] = dict(_digests(module))
-            for key in now.keys() | known.keys():
-                if known.get(key, "") is None or f"{name}:{key}" in _overridden:
-                    now[key] = known.get(key, "")
-            _baselines[name] = _Baseline(module, now)
+            left = {k: v for k, v in _digests(module) if f"{name}:{k}" not in _overridden}
+            _baselines.setdefault(module, _Baseline()).left_by_runs = left
     _overridden.clear()
 
 
@@ -130,30 +128,27 @@ def _users_module(name: str) -> Any:
     return module if is_users and name != "__main__" else None
 
 
-def _is_known(name: str, module: ModuleType) -> bool:
-    return name in _baselines and _baselines[name].module is module
-
-
-def _differences(name: str) -> Iterator[tuple[str, Any]]:
-    module, known = _baselines[name]
-    values = dict(_values(module))
+def _differences(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    baseline, values = _baselines[module], dict(_values(module))
     for key, now in _digests(module):
-        if known.get(key, "") not in (None, now):
-            yield f"{name}:{key}", values[key]
+        is_as_imported = (baseline.imported or {}).get(key, "") in (None, now)
+        if not is_as_imported and baseline.left_by_runs.get(key) != now:
+            yield f"{module.__name__}:{key}", values[key]
 
 
 def _compare_with_files(modules: Mapping[str, ModuleType]) -> list[str]:
-    """Find the baselines of modules that were loaded unseen, and list those whose code differs."""
+    """Find the baselines that are needed and not known, and list the modules whose code differs."""
     unknown = {}
     for name, module in modules.items():
-        if _is_known(name, module):
+        baseline, spec = _baselines.setdefault(module, _Baseline()), module.__spec__
+        if baseline.imported is not None or not any(_differences(module)):
             continue
-        spec = module.__spec__
         is_plain = spec and isinstance(spec.loader, SourceFileLoader)
         if is_plain and not getattr(spec, "_initializing", False):
             unknown[name] = module
-        else:  # rewritten by an import hook, or the caller itself: no second import is like it
-            _baselines[name] = _Baseline(module, dict(_digests(module)))
+        elif not baseline.left_by_runs:
+            # Rewritten by an import hook, or the caller itself: no second import is like it.
+            baseline.imported = dict(_digests(module))
     if not unknown:
         return []
     now = {name: dict(_digests(module)) for name, module in unknown.items()}
@@ -162,11 +157,11 @@ def _compare_with_files(modules: Mapping[str, ModuleType]) -> list[str]:
         for name, again in _imported_elsewhere(unknown)[0].items():
             fresh[name] = {k: v if again.get(k) == v else None for k, v in fresh[name].items()}
     stale = [name for name in unknown if name not in fresh or _is_stale(now[name], fresh[name])]
-    if not stale:
-        _baselines.update({name: _Baseline(unknown[name], fresh[name]) for name in unknown})
-        for file, own in reads.items():
-            watching.loaded.setdefault(file, file_digest(file))
-            watching.credited[file] = own | watching.credited[file]
+    for name in unknown.keys() - stale:
+        _baselines[unknown[name]].imported = fresh[name]
+    for file, own in reads.items():
+        watching.loaded.setdefault(file, file_digest(file))
+        watching.credited[file] = own | watching.credited[file]
     return stale
 
 
@@ -225,7 +220,7 @@ def _digests(module: ModuleType) -> Iterator[tuple[str, str]]:
                 yield name, _CODE + digest(Fingerprint().of(parts))
             elif isinstance(value, type) and value.__module__ == module.__name__:
                 fields = getattr(value, "__pydantic_fields__", {})
-                defaults = {key: field.default for key, field in fields.items()}
+                defaults = {key: each.default for key, each in fields.items()}
                 parts = value.__name__, value.__bases__, defaults
                 yield name, _CODE + digest(Fingerprint().of(parts))
             else:

@@ -1,8 +1,7 @@
 """From what was seen during a job to the record of its inputs."""
 
 import os
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -22,8 +21,7 @@ from rlverdict.experiment.inputs.values import (
 )
 from rlverdict.experiment.inputs.watching import Activity, Reads, credited, loaded, owner_of
 from rlverdict.experiment.store import revisions
-from rlverdict.experiment.store.code_digest import parse
-from rlverdict.experiment.user_code import used_modules
+from rlverdict.experiment.user_code import file_of, imports_of, used_modules
 
 # The code that this process runs is the code that it loaded first.
 _library_digest, _built_in_digest = cache(library_digest), cache(built_in_digest)
@@ -115,20 +113,20 @@ class Recorder:
                 pending.append((("import", parent), None))
             if name in revisions.table()["built_ins"] and name not in keyed:
                 found["built-in", name] = _built_in_digest(name)
-            if (file := _file_of(name)) and owner_of(file) == "user":
+            if (file := file_of(name)) and owner_of(file) == "user":
                 used_modules[name] = file
                 loaded.setdefault(file, file_digest(file))
                 found["file", file] = loaded[file]
-                imported = _imports_of(name, file, loaded[file])
+                imported = imports_of(name, file)
                 libraries.update(each.partition(".")[0] for each in imported)
                 pending += [
                     *credited.get(file, {}).items(),
                     *((("import", i), None) for i in imported),
                 ]
         for name in keyed:
-            found.pop(("file", _file_of(name) or ""), None)
+            found.pop(("file", file_of(name) or ""), None)
         for name in libraries:
-            if (file := _file_of(name)) and owner_of(file) == "library":
+            if (file := file_of(name)) and owner_of(file) == "library":
                 found["library", name] = _library_digest(name)
         return found
 
@@ -183,17 +181,3 @@ def _credit_caches(recorder: Recorder) -> None:
 
 def _modified_at(name: str) -> int | None:
     return Path(name).stat().st_mtime_ns if Path(name).exists() else None
-
-
-def _file_of(module_name: str) -> str | None:
-    module = None if module_name == "__main__" else sys.modules.get(module_name)
-    file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-    return file if isinstance(file, str) else None
-
-
-@cache
-def _imports_of(name: str, file: str, _digest: str | None) -> Iterable[str]:
-    path = Path(file)
-    is_source = path.suffix == ".py" and path.is_file()
-    statements = parse(name, path, path.read_bytes()).imports if is_source else ()
-    return {f"{each.module}.{each.name}" if each.name else each.module for each in statements}

@@ -53,7 +53,8 @@ def choose_version(
     holds_work: Callable[[str], bool] = lambda name: False,
 ) -> Version:
     """The latest version of `place` whose inputs are unchanged, or else a new one."""
-    chosen, changed = None, ()
+    chosen = None
+    changed: tuple[str, ...] = ()
     for number in count(1):
         name = place.name if number == 1 else f"{place.name}_{number}"
         path = place.parent / "inputs" / f"{name}.json"

@@ -67,7 +67,7 @@ class Sources:
                 continue
             self.digests[module.name] = module.digest
             for statement in module.imports:
-                found = []
+                found: list[Module] = []
                 if self._is_followed(statement.module, root):
                     found += self._defining_modules(statement)
                 if statement.module.partition(".")[0] in _ADAPTED and self._is_users(module):
