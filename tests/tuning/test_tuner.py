@@ -163,6 +163,7 @@ def test_ctrl_c_may_keep_the_best_so_far(tmp_path, monkeypatch):
 
 def test_tuning_pure_noise_gains_nothing_in_the_final_scores(tmp_path):
     """Every score is standard normal. The best 3 of 20 average 1.47, and the final runs 0."""
+    toys.steps_taken.clear()
     agent = {"agent_class": f"{TOYS}.Bowl", "init_kwargs": {"x": 0.3, "noise": 1}}
     agents = dict.fromkeys("abc", agent | {"search": {"idle": UNIT}})
     more = {"agents": agents, "n_fit": 14, "budget": {"steps": 1}}

@@ -17,7 +17,7 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 def parameters_of(function: Callable[..., Any], skip: int = 0) -> tuple[Parameters, bool]:
     """The named parameters after the first `skip`, and whether it takes `**kwargs` too."""
     plain = function.__func__ if isinstance(function, MethodType) else function
-    if not isinstance(plain, FunctionType):
+    if not isinstance(plain, FunctionType | type):
         return _read_parameters(function, skip)
     parameters, takes_any = _remembered_parameters(plain, plain is not function, skip)
     return dict(parameters), takes_any
@@ -25,7 +25,7 @@ def parameters_of(function: Callable[..., Any], skip: int = 0) -> tuple[Paramete
 
 @lru_cache(maxsize=256)
 def _remembered_parameters(
-    plain: FunctionType, is_bound: bool, skip: int
+    plain: Callable[..., Any], is_bound: bool, skip: int
 ) -> tuple[Parameters, bool]:
     """Every run asks again, and reading a signature is slow beside a short one."""
     return _read_parameters(MethodType(plain, object) if is_bound else plain, skip)

@@ -26,7 +26,8 @@ def typed_path(text: str) -> Path:
 @contextmanager
 def writing_whole(path: Path) -> Iterator[BinaryIO]:
     """A file beside `path`, which takes its name if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with unfinished.open("w+b") as file:

@@ -78,7 +78,7 @@ class Reuse:
 
         is_adopted = not training.name.startswith(place.name)
         scoring = self.version(
-            lineage / run.evaluation_key,
+            place.with_name(f"{training.name}-{run.evaluation_key}"),
             cell,
             holds_work=is_scored,
             from_release_1=lambda: self.adoption.of_scoring(run, is_scored) if is_adopted else None,

@@ -1,6 +1,7 @@
 """From what was seen during a job to the record of its inputs."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,22 +38,24 @@ class Recorder:
     named: Reads
     """The files that settings name, since compiled code opens files unseen."""
     from_actors: dict[int, frozenset[Input]] = field(default_factory=dict)
-    _seen: int = -1
+    _latest: tuple[object, frozenset[Input]] = (None, frozenset())
 
     def inputs(self) -> frozenset[Input]:
         """All that the job has used so far, apart from what its keys cover."""
-        with watching.unwatched():
-            reads: dict[Any, str | None] = self._with_modules(self._data())
-            return frozenset(
-                self.project.input(kind, name, value)
-                for (kind, name), value in reads.items()
-                if kind not in ("file", "folder") or not self._is_output(kind, name)
-            ).union(*self.from_actors.values())
-
-    def news(self) -> frozenset[Input] | None:
-        """`inputs`, if anything was read or written since the last call."""
-        before, self._seen = self._seen, len(self.activity.reads) + len(self.activity.written)
-        return None if before == self._seen else self.inputs()
+        activity = self.activity
+        seen = len(activity.reads), len(activity.written), len(self.named), len(sys.modules)
+        if seen != self._latest[0] or activity.arguments:
+            with watching.unwatched():
+                reads: dict[Any, str | None] = self._with_modules(self._data())
+                self._latest = (
+                    seen,
+                    frozenset(
+                        self.project.input(kind, name, value)
+                        for (kind, name), value in reads.items()
+                        if kind not in ("file", "folder") or not self._is_output(kind, name)
+                    ),
+                )
+        return self._latest[1].union(*self.from_actors.values())
 
     def cautions(self) -> list[str]:
         """About what the job read but also changed, which can never be found unchanged."""

@@ -92,8 +92,7 @@ class _Team:
         answers: dict[int, Any] = {}
         for actor in shares:
             own, said, inputs = self.answer(actor)
-            if inputs is not None:
-                self.recorder.from_actors[id(actor)] = inputs
+            self.recorder.from_actors[id(actor)] = inputs
             answers |= own
             for text in said:
                 warnings.warn(text, stacklevel=1)

@@ -8,7 +8,7 @@ import sys
 import time
 from bisect import bisect_right
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from rlverdict.agents.budget import Limit
@@ -57,7 +57,7 @@ class Training:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Training":
-        with ExitStack() as cleanup, borrowed_globals():
+        with ExitStack() as cleanup, self._observing():
             cleanup.callback(self.agent.close)
             collectors = build_collectors(self.cell.collectors, self.folder.path, self.agent)
             self.collectors = Dispatcher(collectors, self.history)
@@ -91,7 +91,7 @@ class Training:
         if can_pause or is_trimmed or (budget and until < budget.amount):
             self._checkpoint()  # from which a longer run can go on, and the whole agent is loaded
         statistics = reported if isinstance(reported, dict) else self.agent.fit_statistics()
-        with borrowed_globals():
+        with self._observing():
             self.callbacks.end(self.record)
             self.collectors.relay()
         return statistics
@@ -111,7 +111,7 @@ class Training:
                 limit = limit.or_sooner(Limit(steps=(before // every_steps + 1) * every_steps))
             if self.callbacks.callbacks:
                 limit = limit.or_sooner(Limit(episodes=history.episodes + 1))
-                with borrowed_globals():
+                with self._observing():
                     self.callbacks.begin_episode(self.record)
             self._learn(self.agent.advance, limit, **arguments)
             if history.steps == before:
@@ -149,9 +149,13 @@ class Training:
 
     def _tell_observers(self) -> None:
         if self.callbacks.callbacks or self.collectors.collectors:
-            with borrowed_globals():
+            with self._observing():
                 self.callbacks.end_episodes(self.record)
                 self.collectors.relay()
+
+    def _observing(self) -> AbstractContextManager[None]:
+        """What a collector or a callback draws must not change what is learnt."""
+        return borrowed_globals() if self.cell.collectors or self.cell.callbacks else nullcontext()
 
     def _between_slices(self) -> None:
         now, limit = time.monotonic(), self.cell.time_limit
@@ -190,7 +194,7 @@ class Training:
         )
 
     def _checkpoint(self) -> None:
-        with borrowed_globals():
+        with self._observing():
             self.collectors.flush()
         self._note_progress()
         asked = [getattr(c, "max_ckpt_nums", 0) for c in self.callbacks.callbacks.values()]
@@ -217,9 +221,9 @@ def _first_state(run: Run) -> TrainingState:
     loads. The agent is then built again, as any later run in this process would build it."""
     cell = run.cell
     while True:
-        absent = {"torch", *cell.identity.modules} - sys.modules.keys()
+        absent = [name for name in ("torch", *cell.identity.modules) if name not in sys.modules]
         seed_globals(run.seed)
         agent = building.build_agent(cell.recipe, run.seed, cell.budget)
-        if absent.isdisjoint(sys.modules):
+        if not any(name in sys.modules for name in absent):
             return TrainingState(agent, CallbackRunner(), global_state())
         agent.close()

@@ -59,7 +59,7 @@ def serve(calls: Mapping[int, Call], channel: Channel) -> tuple[dict[int, Any], 
     if has_drawn_since(_untouched_generators):
         answers = dict.fromkeys(calls, UserError(DRAWS_GLOBALLY))
     said = [str(each.message) for each in caught if each.category is UserWarning]
-    return answers, said, _recorders[0].news()
+    return answers, said, _recorders[0].inputs()
 
 
 def close_all(channel: Channel) -> None:

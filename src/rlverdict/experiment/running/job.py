@@ -138,8 +138,7 @@ def _fit(
         try:
             with _users_code(run), Training(folder, channel) as training:
                 history = training.history
-                with borrowed_globals():
-                    best_return = _optimal_return(run, training.agent, recorder)
+                best_return = _optimal_return(run, training.agent, recorder)
                 statistics = training.finish()
             said = [clipped(str(w.message), 2000) for w in caught if w.category is UserWarning]
             said = [*folder.trace.warnings, *said, *recorder.cautions()]
@@ -220,7 +219,8 @@ def _optimal_return(run: Run, agent: Agent, recorder: Recorder) -> float | None:
         return None
     key = run.cell.identity.key, horizon, recorder.inputs()
     if key not in _optimal_returns:
-        table = read_table(env)
+        with borrowed_globals():
+            table = read_table(env)
         _optimal_returns[key] = None if table is None else optimal_return(table, horizon)
     return _optimal_returns[key]
 
