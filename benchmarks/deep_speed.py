@@ -69,11 +69,11 @@ ROWS = {
 
 def fit_seconds(setup: str, steps: int, update: str, environment: str) -> float:
     """Fit and store one run as `kedro run` does, and check that it took the path it should."""
-    from rlverdict.experiment.cells import cells_of
-    from rlverdict.experiment.engine import Engine
-    from rlverdict.experiment.options import RunOptions
-    from rlverdict.experiment.running.job import Job
-    from rlverdict.experiment.spec.models import Experiment
+    from rlverdict.config.models import Experiment
+    from rlverdict.config.options import RunOptions
+    from rlverdict.engine.groups import groups_of
+    from rlverdict.engine.jobs.job import Job
+    from rlverdict.engine.scheduler import Scheduler
 
     name, settings = SETUPS[setup]
     if update == "torch":
@@ -82,11 +82,11 @@ def fit_seconds(setup: str, steps: int, update: str, environment: str) -> float:
         settings = {**settings, "compiled_env": False}
     agents = {name: {"agent_class": name, "init_kwargs": settings}}
     values = {"name": "speed", "seed": 0, "budget": {"steps": steps}, "train_env": ENV}
-    run = cells_of(Experiment.parse({**values, "agents": agents}))[0].run(0)
+    run = groups_of(Experiment.parse({**values, "agents": agents}))[0].run(0)
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
-        with Engine(RunOptions(output_dir=folder, launcher="sequential")) as engine:
-            [outcome] = engine.run([Job(run, evaluate=False)])
+        with Scheduler(RunOptions(output_dir=folder, launcher="sequential")) as scheduler:
+            [outcome] = scheduler.run([Job(run, evaluate=False)])
         seconds = time.process_time() - start
     if outcome.stored is None:
         raise RuntimeError(f"{setup} failed: {outcome.failure}")

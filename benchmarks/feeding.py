@@ -13,11 +13,11 @@ from typing import Any
 import psutil
 from rich.console import Console
 
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.spec.loading import load_experiment
-from rlverdict.workflow.comparison import Comparison
-from rlverdict.workflow.progress import ProgressBar
+from rlverdict.config.loading import load_experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.lifecycle.progress import ProgressBar
+from rlverdict.pipelines.training.planner import RunPlanner
 
 THREADS = 16
 """More than there are cores: a run in hand costs the client the same, however slowly it goes."""
@@ -50,12 +50,12 @@ def client_costs(folder: Path, short_runs: str, n_runs: int) -> str:
     bar = ProgressBar(Console(file=io.StringIO(), force_terminal=True))
     with (
         cluster(folder) as (address, scheduler),
-        Engine(RunOptions(output_dir=folder / "fed", scheduler=address), [bar]) as engine,
+        Scheduler(RunOptions(output_dir=folder / "fed", scheduler=address), [bar]) as scheduler,
     ):
 
         def cost(**changes: Any) -> list[float]:
             """The CPU seconds of the client and of the scheduler."""
-            comparison = Comparison(load_experiment(file, changes), engine)
+            comparison = RunPlanner(load_experiment(file, changes), scheduler)
             before = [sum(each.cpu_times()[:2]) for each in (psutil.Process(), scheduler)]
             comparison.finish(comparison.plan.runs)
             after = [sum(each.cpu_times()[:2]) for each in (psutil.Process(), scheduler)]

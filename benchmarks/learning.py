@@ -10,12 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.spec.loading import load_experiment
+from rlverdict.config.loading import load_experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.pipelines.evaluation.gathering import judge, result_of
+from rlverdict.pipelines.training.planner import RunPlanner
 from rlverdict.stats.analysis import Analysis
-from rlverdict.workflow.comparison import Comparison
-from rlverdict.workflow.results import judge, result_of
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = ("ppo_cartpole", "a2c_cartpole", "dqn_cartpole", "ppo_acrobot", "sac_pendulum")
@@ -44,8 +44,8 @@ def row_of(name: str, analysis: Analysis) -> tuple[list[str], bool]:
     return [*means, interval(*gap), verdict], is_met
 
 
-def train_peer(comparison: Comparison) -> None:
-    (cell,) = (cell for cell in comparison.untuned_cells if cell.agent.startswith(PEER))
+def train_peer(comparison: RunPlanner) -> None:
+    (cell,) = (cell for cell in comparison.untuned_groups if cell.agent.startswith(PEER))
     runs = [cell.run(index) for index in range(int(comparison.experiment.n_fit))]
     for run, outcome in comparison.finish(runs):
         if outcome.failure:
@@ -73,15 +73,15 @@ def main() -> int:
             path = ROOT / "benchmarks" / "experiments" / f"{name}.yml"
             experiment = load_experiment(path, QUICK if arguments.quick else None)
             print(f"{experiment.description}…", file=sys.stderr, flush=True)
-            with Engine(options) as engine:
-                comparison = Comparison(experiment, engine)
+            with Scheduler(options) as scheduler:
+                comparison = RunPlanner(experiment, scheduler)
                 if arguments.peer_only:
                     train_peer(comparison)
                     continue
                 result = result_of(comparison)
             cells, is_met = row_of(name, judge(result, experiment.statistics))
             rows.append([name, str(experiment.budget), str(experiment.n_fit), *cells])
-            if result.facts.failures or not (is_met or arguments.quick):
+            if result.metadata.failures or not (is_met or arguments.quick):
                 missed.append(name)
 
     if rows:

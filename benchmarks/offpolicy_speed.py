@@ -20,9 +20,9 @@ import numpy as np
 
 from benchmarks import ace_reference
 from rlverdict.agents.linear.ace import ACELearner
+from rlverdict.config.models import Experiment
+from rlverdict.engine.launchers.processes import ProcessLauncher
 from rlverdict.envs import PuddleWorld
-from rlverdict.experiment.launchers.processes import ProcessLauncher
-from rlverdict.experiment.spec.models import Experiment
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.experience import behaviour_policy, experience_type, stream
 from rlverdict.offpolicy.sweep import Sweep

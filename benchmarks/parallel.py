@@ -13,10 +13,10 @@ from typing import Any
 
 import yaml
 
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.spec.loading import load_experiment
-from rlverdict.workflow.comparison import Comparison
+from rlverdict.config.loading import load_experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.pipelines.training.planner import RunPlanner
 
 LEAST_GAIN_OF_WORKERS, LEAST_GAIN_OF_ACTORS = 1.8, 1.6
 BARE_LOOP = "for _ in range(60_000_000): pass"
@@ -27,9 +27,9 @@ def timed(experiment: dict[str, Any], **options: Any) -> tuple[float, list[float
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "timed.yml")
         file.write_text(yaml.safe_dump(experiment), encoding="utf-8")
-        with Engine(RunOptions(output_dir=scratch, **options)) as engine:
-            comparison = Comparison(load_experiment(file), engine)
-            engine.check(comparison.cells)
+        with Scheduler(RunOptions(output_dir=scratch, **options)) as scheduler:
+            comparison = RunPlanner(load_experiment(file), scheduler)
+            scheduler.check(comparison.groups)
             began = time.perf_counter()
             finished = comparison.finish(comparison.plan.runs)
             seconds = time.perf_counter() - began

@@ -44,19 +44,21 @@ class Timing(NamedTuple):
 
 def fit_one_agent(agent_name: str, episodes: int, **settings: Any) -> int:
     """Fit and store one run as `kedro run` does, and return the steps that it took."""
-    from rlverdict.experiment.engine import Engine
-    from rlverdict.experiment.options import RunOptions
-    from rlverdict.experiment.running.job import Job
+    from rlverdict.config.options import RunOptions
+    from rlverdict.engine.jobs.job import Job
+    from rlverdict.engine.scheduler import Scheduler
 
     with tempfile.TemporaryDirectory() as folder:
-        with Engine(RunOptions(output_dir=folder, launcher="sequential")) as engine:
-            [outcome] = engine.run([Job(run_of(agent_name, episodes, **settings), evaluate=False)])
+        with Scheduler(RunOptions(output_dir=folder, launcher="sequential")) as scheduler:
+            [outcome] = scheduler.run(
+                [Job(run_of(agent_name, episodes, **settings), evaluate=False)]
+            )
         return outcome.stored.manifest.steps
 
 
 def run_of(agent_name: str, episodes: int, **settings: Any) -> Any:
-    from rlverdict.experiment.cells import cells_of
-    from rlverdict.experiment.spec.models import Experiment
+    from rlverdict.config.models import Experiment
+    from rlverdict.engine.groups import groups_of
 
     experiment = {
         "name": "speed",
@@ -66,7 +68,7 @@ def run_of(agent_name: str, episodes: int, **settings: Any) -> Any:
         "train_env": {"id": "rlverdict/GridWorld-v0", "params": GRID},
         "agents": {agent_name: {"agent_class": agent_name, "init_kwargs": settings}},
     }
-    return cells_of(Experiment.parse(experiment))[0].run(0)
+    return groups_of(Experiment.parse(experiment))[0].run(0)
 
 
 def fit_peer(episodes: int, real_time_dp: bool) -> int:

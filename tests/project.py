@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from click.testing import CliRunner
 
-from rlverdict.experiment.user_code import used_modules
+from rlverdict.store.user_code import used_modules
 
 ROOT = Path(__file__).parents[1]
 

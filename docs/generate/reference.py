@@ -20,11 +20,11 @@ from rlverdict.agents.bonuses.rnd import RNDSettings
 from rlverdict.agents.budget import Budget
 from rlverdict.agents.deep.networks import MLPShape
 from rlverdict.common.model import FrozenModel
-from rlverdict.experiment.source import Source
-from rlverdict.experiment.spec.environment import Component, Normalisation, TaskSpec
-from rlverdict.experiment.spec.models import AgentSpec, CheckpointSpec, Experiment
-from rlverdict.experiment.spec.offpolicy import OffPolicySpec
-from rlverdict.experiment.spec.tuning import Range, TuningSpec
+from rlverdict.config.environment import Component, Normalisation, TaskSpec
+from rlverdict.config.models import AgentSpec, CheckpointSpec, Experiment
+from rlverdict.config.offpolicy import OffPolicySpec
+from rlverdict.config.source import Source
+from rlverdict.config.tuning import Range, TuningSpec
 from rlverdict.stats.settings import StatisticsSettings
 
 _HEAD = """# Reference

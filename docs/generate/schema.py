@@ -9,8 +9,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from docs.generate.fields import built_in_agents, description
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.spec.tuning import OTHER_METHOD_NAMES, Range
+from rlverdict.config.models import Experiment
+from rlverdict.config.tuning import OTHER_METHOD_NAMES, Range
 
 _TEXT = {"type": "string"}
 _NUMBER_AS_TEXT = r"^\s*([-+−]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?\s?[kKM]?|-?\.?inf)\s*$"

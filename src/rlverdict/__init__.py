@@ -8,6 +8,7 @@ os.environ.setdefault("KEDRO_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 import rlverdict.envs  # noqa: F401  (registers our ids with Gymnasium)
+from rlverdict import compat
 from rlverdict.common.lazy import lazy_exports
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from rlverdict.api.multiple_stats import MultipleStats
     from rlverdict.api.results import load_experiment_results
     from rlverdict.api.seeding import set_global_seed
+
+compat.install()
 
 __version__ = "0.1.0"
 __all__ = [

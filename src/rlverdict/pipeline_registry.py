@@ -2,7 +2,7 @@
 
 from kedro.pipeline import Pipeline
 
-from rlverdict.pipelines.project import current_graph
+from rlverdict.project.context import current_graph
 
 
 def register_pipelines() -> dict[str, Pipeline]:

@@ -4,8 +4,8 @@ import warnings
 
 import kedro_datasets  # noqa: F401  (it turns Kedro's warnings back on, so it must come first)
 
-from rlverdict.hooks import InvocationHooks
-from rlverdict.pipelines.project import ExperimentConfigLoader, ExperimentContext, ExperimentSession
+from rlverdict.project.context import ExperimentConfigLoader, ExperimentContext, ExperimentSession
+from rlverdict.project.hooks import InvocationHooks
 
 # None of these is anything that a user can act on.
 warnings.filterwarnings("ignore", message="Option '--pipeline' is deprecated")

@@ -13,10 +13,10 @@ import pytest
 from rlverdict import AgentStats, MultipleStats, set_global_seed
 from rlverdict.agents import Agent, QLearningAgent, RandomAgent, ValueIterationAgent
 from rlverdict.common.errors import UserError
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.launchers.sequential import SequentialLauncher
 from rlverdict.envs import Chain, GridWorld, gym_make
-from rlverdict.experiment.launchers.sequential import SequentialLauncher
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.store.inventory import prune
+from rlverdict.store.inventory import prune
 
 
 def q_learning(env=None, **changes):

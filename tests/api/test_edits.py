@@ -11,8 +11,8 @@ from rlverdict import AgentStats, compare_policies
 from rlverdict.agents import Agent, RandomAgent
 from rlverdict.common.errors import UserError
 from rlverdict.envs import Chain
-from rlverdict.experiment.store.fingerprint import Fingerprint, digest
-from rlverdict.experiment.user_code import forget_modules
+from rlverdict.store.fingerprint import Fingerprint, digest
+from rlverdict.store.user_code import forget_modules
 from rlverdict.testing import check_agent
 from tests.project import used_in
 

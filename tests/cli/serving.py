@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from tests.experiment.study import wait_until
+from tests.engine.study import wait_until
 
 RLVERDICT = [sys.executable, "-m", "rlverdict"]
 

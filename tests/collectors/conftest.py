@@ -1,1 +1,1 @@
-from tests.experiment.study import study  # noqa: F401  (a fixture)
+from tests.engine.study import study  # noqa: F401  (a fixture)

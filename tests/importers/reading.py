@@ -3,7 +3,7 @@
 import pytest
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import read_results
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from rlverdict.common.names import spreadsheet_text
-from rlverdict.experiment.facts import EnvFacts, Facts
-from rlverdict.experiment.result import table
+from rlverdict.results.metadata import EnvMetadata, ResultMetadata
+from rlverdict.results.tables import table
 from tests.importers.reading import notes, outcomes, read, refusal, write
 
 
@@ -171,7 +171,7 @@ def test_our_own_result_reads_back(tmp_path):
     episodes = table("episodes", [(*r, k, 10 * k + 10, k / 3, 10) for r in runs for k in (0, 1)])
     evaluations = table("evaluations", [(*r, s, s, 0, s / 3, None) for r in runs for s in (0, 20)])
     folder = tmp_path / "08_reporting" / "mine"
-    facts = Facts(name="mine", envs=[EnvFacts(name="grid", normalise=(0, 2))])
+    facts = ResultMetadata(name="mine", envs=[EnvMetadata(name="grid", normalise=(0, 2))])
     text = scores.assign(agent=scores["agent"].map(spreadsheet_text)).to_csv(index=False)
     for home in (folder, folder / "history" / "1"):
         write(home / "result.json", facts.model_dump_json())

@@ -99,5 +99,5 @@ def test_damaged_binary_files(tmp_path, name):
 
 
 def test_the_settings_can_be_checked_without_pandas():
-    code = "import sys, rlverdict.experiment.source; sys.exit('pandas' in sys.modules)"
+    code = "import sys, rlverdict.config.source; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -18,10 +18,10 @@ from kedro.framework.session import KedroSession
 from kedro.framework.startup import bootstrap_project
 
 from rlverdict.cli import cli
-from rlverdict.experiment.launchers.sequential import SequentialLauncher
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.pipelines import project
+from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.launchers.sequential import SequentialLauncher
+from rlverdict.project import context as project
 from tests.manual.shrinking import shrunk
 from tests.project import ROOT
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rlverdict.agents.budget import Budget
-from rlverdict.experiment.spec.models import Experiment
+from rlverdict.config.models import Experiment
 
 _MOST = {"steps": 64, "episodes": 2}
 

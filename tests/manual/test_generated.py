@@ -7,9 +7,9 @@ from jsonschema import Draft7Validator
 
 from docs.generate import generated_files
 from rlverdict.common.errors import UserError
+from tests.config.files import cautions, load
 from tests.manual.pages import PAGES, blocks
 from tests.project import ROOT
-from tests.spec.files import cautions, load
 
 SHIPPED = [*ROOT.glob("conf/base/experiments/*.yml"), *ROOT.glob("benchmarks/experiments/*.yml")]
 SHIPPED += ROOT.glob("src/**/experiments/*.yml")

@@ -18,8 +18,8 @@ EXPECTED = {
 WITH_WORKERS = "03_your_own_agent"
 FIRST_CELL = """
 from unittest.mock import patch
-from rlverdict.experiment.launchers.sequential import SequentialLauncher
-from rlverdict.experiment.options import RunOptions
+from rlverdict.engine.launchers.sequential import SequentialLauncher
+from rlverdict.config.options import RunOptions
 patch.stopall()
 if not {with_workers}:
     patch.object(RunOptions, "make_launcher", lambda *_, make=SequentialLauncher: make()).start()

@@ -81,7 +81,7 @@ def test_evaluate_loses_nothing_and_when_refused_changes_nothing(project, monkey
         assert "not learnt" in project.run("evaluate", **mistake, exit_code=1)
     assert files() == before
     tracker = Mock()
-    monkeypatch.setattr("rlverdict.pipelines.invocation.Tracker", Mock(return_value=tracker))
+    monkeypatch.setattr("rlverdict.project.command.Tracker", Mock(return_value=tracker))
     assert "Runs:   12 reused" in project.run("evaluate", n_fit=3, tracking=True)
     assert tracker.reported.called and tracker.swept.called
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.launchers.processes import ProcessLauncher
-from rlverdict.experiment.launchers.sequential import SequentialLauncher
-from rlverdict.experiment.spec.models import Experiment
+from rlverdict.config.models import Experiment
+from rlverdict.engine.launchers.processes import ProcessLauncher
+from rlverdict.engine.launchers.sequential import SequentialLauncher
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
 

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
-from rlverdict.experiment.identity import Identity
 from rlverdict.offpolicy.slices import SliceFile
 from rlverdict.offpolicy.work import Work
+from rlverdict.store.identity import Identity
 
 
 def test_a_file_that_cannot_be_opened_is_the_works_failure(tmp_path):

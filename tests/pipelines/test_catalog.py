@@ -16,7 +16,7 @@ from PIL import Image
 
 from rlverdict.datasets import FiguresDataset
 from rlverdict.report.charts import Chart, Line, Panel, Style
-from rlverdict.workflow.figures import PlannedFigures
+from rlverdict.report.planned_figures import PlannedFigures
 from tests.pipelines.studies import write_study
 from tests.project import ROOT
 

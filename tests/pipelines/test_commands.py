@@ -9,7 +9,7 @@ import sys
 import pytest
 from PIL import Image
 
-from rlverdict.pipelines.request import read_request
+from rlverdict.project.request import read_request
 from tests.pipelines.studies import n_stored, scores_by_agent, write_study
 from tests.project import ROOT
 

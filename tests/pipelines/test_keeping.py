@@ -7,7 +7,7 @@ from rlverdict import AgentStats, compare_policies, load_experiment_results
 from rlverdict.agents import RandomAgent
 from rlverdict.cli import cli
 from rlverdict.common.errors import UserError
-from tests.experiment.study import study  # noqa: F401
+from tests.engine.study import study  # noqa: F401
 
 TUNED = {"n_trials": 2, "n_fit": 1, "n_confirm": 0, "pruner_method": "none"}
 

@@ -16,13 +16,13 @@ import numpy as np
 import rlverdict.envs
 from rlverdict.agents.registry import BUILT_IN_AGENTS
 from rlverdict.common.libraries import OUR_PACKAGE
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.store import revisions
-from rlverdict.experiment.store.code_digest import source_digest
-from rlverdict.experiment.tabulate import tables_of
-from rlverdict.workflow.comparison import Comparison
+from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.engine.tabulate import tables_of
+from rlverdict.pipelines.training.planner import RunPlanner
+from rlverdict.store import revisions
+from rlverdict.store.code_digest import source_digest
 
 SB3 = "rlverdict.agents.sb3.adapter"
 CHAIN, BALL = "rlverdict/Chain-v0", "rlverdict/PBall2D-v0"
@@ -117,12 +117,12 @@ def _trained(agent_class, env, settings):
     experiment = Experiment.parse({"name": "x", "train_env": env, "agents": agents, **size})
     with (
         tempfile.TemporaryDirectory() as folder,
-        Engine(RunOptions(output_dir=Path(folder), launcher="sequential")) as engine,
+        Scheduler(RunOptions(output_dir=Path(folder), launcher="sequential")) as scheduler,
     ):
-        comparison = Comparison(experiment, engine)
+        comparison = RunPlanner(experiment, scheduler)
         [(_, outcome)] = finished = comparison.finish(comparison.plan.runs)
         assert outcome.failure is None, outcome.failure.traceback
-        tables, policy = tables_of(finished, engine.store), outcome.stored.manifest.policies[-1]
+        tables, policy = tables_of(finished, scheduler.store), outcome.stored.manifest.policies[-1]
         stored = np.load(outcome.stored.path / policy.file) if policy.file[-3:] == "npz" else {}
         weights = sum(_summary(np.sort(np.abs(stored[name]).ravel() * 1.0)) for name in stored)
         columns = tables.episodes["return"], tables.evaluations["return"], tables.scalars["value"]

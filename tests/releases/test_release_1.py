@@ -14,8 +14,8 @@ from click.testing import CliRunner
 
 from rlverdict import AgentStats, compare_policies, load_experiment_results
 from rlverdict.cli import cli
-from rlverdict.experiment.store import release_1
-from rlverdict.experiment.user_code import forget_modules
+from rlverdict.store import release_1
+from rlverdict.store.user_code import forget_modules
 from tests.project import used_in
 
 FINISHED = {
@@ -126,10 +126,10 @@ def test_a_study_goes_on_to_the_trials_that_release_1_would_run(old):
 def test_saved_stats_go_on_from_the_middle_of_their_fit(old):
     stats = AgentStats.load("mid_fit")
     assert stats.fit_statistics["n_episodes"] == [20, 20]
-    lineages = [folder.parent for folder in stats.fitted_agents.run_folders]
+    base_folders = [folder.parent for folder in stats.fitted_agents.run_folders]
     compare_policies([stats], plot=False)
     stats.partial_fit(0.5)
-    assert [folder.parent for folder in stats.fitted_agents.run_folders] == lineages
+    assert [folder.parent for folder in stats.fitted_agents.run_folders] == base_folders
     rewards = [each.tolist() for each in stats.fit_statistics["episode_rewards"]]
     assert rewards == json.loads((old.folder / "mid_fit.json").read_bytes())
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlverdict.experiment.store import revisions
-from rlverdict.experiment.store.code_digest import source_digest
+from rlverdict.store import revisions
+from rlverdict.store.code_digest import source_digest
 from tests.releases import revisions as reference
 
 CURE = "Run: python -m tests.releases.revisions"

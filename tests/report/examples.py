@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from rlverdict.experiment.facts import (
-    AgentFacts,
-    CellFacts,
-    EnvFacts,
-    Facts,
+from rlverdict.report import print_summary
+from rlverdict.results.metadata import (
+    AgentMetadata,
+    EnvMetadata,
     FailedRun,
     GridPolicy,
-    TrialFacts,
-    TuningFacts,
+    GroupMetadata,
+    ResultMetadata,
+    TrialMetadata,
+    TuningMetadata,
 )
-from rlverdict.experiment.result import Result, Tables, table
-from rlverdict.report import print_summary
+from rlverdict.results.tables import Result, Tables, table
 from rlverdict.stats import StatisticsSettings, analyse
 
 HOSTILE = [
@@ -34,12 +34,12 @@ HOSTILE = [
 
 def analysed(result, sequential=None, **settings):
     settings = StatisticsSettings(**{"n_resamples": 200, "curve_resamples": 100} | settings)
-    references = {env.name: env.normalise for env in result.facts.envs if env.normalise}
+    references = {env.name: env.normalise for env in result.metadata.envs if env.normalise}
     return analyse(
         result.tables.scores,
         settings,
         references=references or None,
-        normalised=result.facts.normalised,
+        normalised=result.metadata.normalised,
         sequential=sequential,
     )
 
@@ -55,7 +55,7 @@ def printed(result, analysis=None, width=100):
 
 
 def with_facts(result, **changes):
-    return Result(result.tables, result.facts.model_copy(update=changes))
+    return Result(result.tables, result.metadata.model_copy(update=changes))
 
 
 def from_scores(scores, env="task"):
@@ -79,10 +79,10 @@ def from_scores(scores, env="task"):
         for agent, _, run, status, _, _ in rows
         if status == "failed"
     ]
-    facts = Facts(
+    facts = ResultMetadata(
         name="example",
-        agents=[AgentFacts(name=agent) for agent in scores],
-        envs=[EnvFacts(name=env)],
+        agents=[AgentMetadata(name=agent) for agent in scores],
+        envs=[EnvMetadata(name=env)],
         failures=failures,
     )
     return Result(Tables(table("scores", rows)), facts)
@@ -115,7 +115,7 @@ def trained(agents, envs=("CartPole-v1",), runs=10, episodes=200, unit="steps", 
         table("evaluations", evaluations),
     )
     budget = {unit: total if unit == "steps" else episodes}
-    facts = Facts(
+    facts = ResultMetadata(
         name="example",
         description="Agents that learn at the same pace to different levels",
         created="2026-01-02T03:04:05+00:00",
@@ -124,9 +124,9 @@ def trained(agents, envs=("CartPole-v1",), runs=10, episodes=200, unit="steps", 
         n_sim=20,
         versions={"rlverdict": "0.1.0", "gymnasium": "1.4.0"},
         git_commit="0123456789abcdef0123456789abcdef01234567",
-        agents=[AgentFacts(name=name, agent_class="ppo", budget=budget) for name in agents],
+        agents=[AgentMetadata(name=name, agent_class="ppo", budget=budget) for name in agents],
         envs=[
-            EnvFacts(
+            EnvMetadata(
                 name=env,
                 train_env=env,
                 normalise=(0, 500 * 4.0 ** (index % 4 - 1 if index else 0)) if suite else None,
@@ -134,7 +134,7 @@ def trained(agents, envs=("CartPole-v1",), runs=10, episodes=200, unit="steps", 
             for index, env in enumerate(envs)
         ],
         cells=[
-            CellFacts(
+            GroupMetadata(
                 agent=agent,
                 env=env,
                 settings={"gamma": 0.99, "learning_rate": 3e-4, "hidden": [64, 64]},
@@ -154,7 +154,7 @@ def with_everything(agents=("ucbvi", "optql", "planner"), env="grid"):
     grid = [(rate, gamma) for rate in (0.01, 0.1) for gamma in (0.9, 0.99)]
     sweep = {f"{swept}[rate={r},gamma={g}]": {"rate": r, "gamma": g} for r, g in grid}
     result = trained([planner, tuned, *sweep, *others], [env], runs=6, unit="episodes")
-    tables, facts = result.tables, result.facts
+    tables, facts = result.tables, result.metadata
     scores = tables.scores.copy()
     scores.loc[(scores["agent"] == tuned) & (scores["run"] == 2), ["status", "score"]] = (
         "failed",
@@ -178,7 +178,7 @@ def with_everything(agents=("ucbvi", "optql", "planner"), env="grid"):
             cell.model_copy(update=exact | {"grid_policy": _policy(0.8**rank)})
             for rank, cell in enumerate(facts.cells)
         ],
-        failures=from_scores({tuned: [1, 1, None]}, env).facts.failures,
+        failures=from_scores({tuned: [1, 1, None]}, env).metadata.failures,
         tuning=[_study(tuned, parameter=swept)],
         notes=[f"A note about {tuned}."],
     )
@@ -195,7 +195,7 @@ def _study(agent, parameter):
     rng = np.random.default_rng(1)
     states = ["complete", "complete", "pruned", "complete", "failed"] * 4
     trials = [
-        TrialFacts(
+        TrialMetadata(
             number=number,
             state=state,
             score=None if state == "failed" else 300 + 7 * number + 30 * rng.normal(),
@@ -205,7 +205,7 @@ def _study(agent, parameter):
         )
         for number, state in enumerate(states)
     ]
-    return TuningFacts(
+    return TuningMetadata(
         agent=agent,
         sampler="tpe",
         pruner="halving",

@@ -4,8 +4,8 @@ from html import unescape
 import numpy as np
 import pytest
 
-from rlverdict.experiment.facts import AgentFacts, CellFacts
 from rlverdict.report import plan_charts, render_page
+from rlverdict.results.metadata import AgentMetadata, GroupMetadata
 from tests.report.examples import analysed, from_scores, trained, with_everything, with_facts
 
 
@@ -31,7 +31,7 @@ def test_verdicts_come_first_and_every_part_is_there():
     assert "at step 321 (seed 9002)" in page["failures"]
     assert 'File "<agent>", line 7' in page["failures"]
     final = result.tables.scores.groupby("agent")["score"].mean()["ucbvi"]
-    assert f"{result.facts.tuning[0].tuning_score:.4g} 401.5 {final:.0f} [" in page["tuning"]
+    assert f"{result.metadata.tuning[0].tuning_score:.4g} 401.5 {final:.0f} [" in page["tuning"]
     assert "tpe halving 20 4 4 2 1,234,000 4.2 min" in page["tuning"]
     assert "learning_rate = 0.0003" in page["setup"]
     assert "exact expected returns" in page["methods"]
@@ -40,7 +40,7 @@ def test_verdicts_come_first_and_every_part_is_there():
 
 def test_a_sweep_reports_the_runs_that_did_not_choose_it():
     scores = {"lucky": [10.0, 1.0, 10.0, 2.0, 10.0, 3.0], "steady": [5.0] * 6}
-    agents = [AgentFacts(name=a, sweep="q", sweep_values={"kind": a}) for a in scores]
+    agents = [AgentMetadata(name=a, sweep="q", sweep_values={"kind": a}) for a in scores]
     page = sections(with_facts(from_scores(scores), agents=agents))
     assert "2 kind = lucky 2 [" in page["sweeps"]
     assert "held-out" in page["verdicts"]
@@ -50,11 +50,11 @@ def test_unequal_treatment_is_said_beside_the_verdicts():
     result = from_scores(dict.fromkeys("abc", np.arange(10.0)))
     assert "differ" not in sections(result)["verdicts"]
     agents = [
-        AgentFacts(name="a", budget={"steps": 1000}),
-        AgentFacts(name="b", budget={"episodes": 5}),
-        AgentFacts(name="c", source="paper.csv"),
+        AgentMetadata(name="a", budget={"steps": 1000}),
+        AgentMetadata(name="b", budget={"episodes": 5}),
+        AgentMetadata(name="c", source="paper.csv"),
     ]
-    cells = [CellFacts(agent="a", env="task", inexact_resumes=2, stopped_early=1)]
+    cells = [GroupMetadata(agent="a", env="task", inexact_resumes=2, stopped_early=1)]
     page = sections(with_facts(result, agents=agents, cells=cells))
     for sentence in [
         "Training budgets differ: 1,000 steps for a; 5 episodes for b.",
@@ -77,7 +77,7 @@ def test_methods_claim_only_what_was_recorded():
 def test_a_small_study_leads_with_a_line_for_each_agent_and_states_its_design():
     result = trained(list("abcde"), ["x", "y"], runs=5, episodes=5, suite=True)
     cells = [
-        CellFacts(agent="a", env=env, settings={"gamma": 0.9, "horizon": horizon})
+        GroupMetadata(agent="a", env=env, settings={"gamma": 0.9, "horizon": horizon})
         for env, horizon in [("x", 10), ("y", 20)]
     ]
     page = sections(with_facts(result, cells=cells))
@@ -96,7 +96,7 @@ def test_the_bound_on_unseen_failures_is_given_for_the_most_and_the_fewest_runs(
 def test_our_training_libraries_are_not_credited_with_runs_made_elsewhere():
     versions = {"machine": "arm64", "rlverdict": "1.0", "torch": "2.9"}
     ours = with_facts(from_scores({"a": [1.0]}), versions=versions)
-    theirs = with_facts(ours, agents=[AgentFacts(name="a", source="paper.csv")])
+    theirs = with_facts(ours, agents=[AgentMetadata(name="a", source="paper.csv")])
     assert sections(ours)["methods"].endswith("Software: rlverdict 1.0 and torch 2.9, on arm64.")
     assert sections(theirs)["methods"].endswith("The analysis used rlverdict 1.0.")
 

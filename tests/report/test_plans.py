@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rlverdict.common.names import slug
-from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts
-from rlverdict.experiment.result import Result, table
 from rlverdict.report import plan_charts, plan_training_chart
-from rlverdict.report.charts import Bars, Estimate, Line, Points, RowNote, Rule
+from rlverdict.report.charts import Bars, Line, PlottedEstimate, Points, ReferenceLine, RowNote
 from rlverdict.report.palette import agent_styles
 from rlverdict.report.plans.diagnostics import plan_diagnostics
 from rlverdict.report.plans.thinning import mean_returns, running_sums
+from rlverdict.results.metadata import AgentMetadata, EnvMetadata, GroupMetadata
+from rlverdict.results.tables import Result, table
 from tests.report.examples import analysed, from_scores, marks, trained, with_everything, with_facts
 
 
@@ -32,14 +32,14 @@ def episodes(returns_by_run, length=10):
 
 
 def with_tables(result, **tables):
-    return Result(replace(result.tables, **tables), result.facts)
+    return Result(replace(result.tables, **tables), result.metadata)
 
 
 def test_scores_show_every_run_with_students_interval_and_count_failures():
     values = [3.0, 9.0, 4.0, 4.0, 7.5]
     chart = planned(from_scores({"a": [*values, None], "b": [1.0, 2.0]}))["scores"]
     assert sorted(marks(chart, Points)[0].x) == sorted(values)
-    mean = marks(chart, Estimate)[0]
+    mean = marks(chart, PlottedEstimate)[0]
     expected = stats.t.interval(0.95, 4, np.mean(values), stats.sem(values))
     assert (mean.value, mean.low, mean.high) == pytest.approx((5.5, *expected))
     assert [note.text for note in marks(chart, RowNote)] == ["1/6 failed", "n = 2"]
@@ -49,7 +49,7 @@ def test_scores_show_every_run_with_students_interval_and_count_failures():
 def test_a_single_run_is_one_dot():
     chart = planned(from_scores({"a": [5.0]}))["scores"]
     assert [list(points.x) for points in marks(chart, Points)] == [[5]]
-    assert not marks(chart, Estimate)
+    assert not marks(chart, PlottedEstimate)
     assert "interval" not in chart.legend_title
 
 
@@ -74,7 +74,7 @@ def test_keys_are_safe_file_stems(hostile):
     keys = [chart.key for chart in hostile[2]]
     assert len(set(keys)) == len(keys)
     assert all(key.replace("_", "").replace("-", "").isalnum() and key.isascii() for key in keys)
-    assert f"sweep_{slug(hostile[0].facts.agents[2].sweep)}" in keys
+    assert f"sweep_{slug(hostile[0].metadata.agents[2].sweep)}" in keys
 
 
 def test_an_agent_keeps_the_look_of_its_position_whatever_the_order_of_rows():
@@ -82,7 +82,7 @@ def test_an_agent_keeps_the_look_of_its_position_whatever_the_order_of_rows():
     looks = set(agent_styles(result).values())
     shuffled = with_tables(result, scores=result.tables.scores[::-1])
     for key, chart in planned(shuffled).items():
-        drawn = {mark.style for mark in marks(chart, Line | Estimate | Points)}
+        drawn = {mark.style for mark in marks(chart, Line | PlottedEstimate | Points)}
         assert drawn <= looks
         assert drawn or key == "pairs"
 
@@ -102,7 +102,7 @@ def test_a_hundred_agents_all_look_different():
 )
 def test_curves_run_by_episodes_only_if_every_budget_does(units, label, end):
     result = trained(["a", "b"], runs=2, unit="episodes")
-    agents = [AgentFacts(name=a, budget={unit: 1}) for a, unit in zip("ab", units, strict=True)]
+    agents = [AgentMetadata(name=a, budget={unit: 1}) for a, unit in zip("ab", units, strict=True)]
     charts = planned(with_facts(result, agents=agents))
     for chart in (charts["evaluation_curves"], charts["training_curves"]):
         assert chart.panels[0].x.label == label
@@ -114,17 +114,17 @@ def test_a_planner_is_a_level_line_at_its_score():
     result = with_everything()
     scores = result.tables.scores
     charts = planned(result)
-    (rule,) = marks(charts["evaluation_curves"], Rule)
+    (rule,) = marks(charts["evaluation_curves"], ReferenceLine)
     assert rule.at == pytest.approx(scores["score"][scores["agent"] == "planner"].mean())
     assert rule.style.colour == agent_styles(result)["planner"].colour
-    assert [rule.at for rule in marks(charts["training_curves"], Rule)][1:] == [520]
-    assert not marks(charts["regret"], Rule)
+    assert [rule.at for rule in marks(charts["training_curves"], ReferenceLine)][1:] == [520]
+    assert not marks(charts["regret"], ReferenceLine)
 
 
 def test_regret_grows_by_the_mean_shortfall_each_episode():
     result = with_tables(from_scores({"a": [1.0, 2.0]}), episodes=episodes([[1] * 333, [2] * 333]))
     assert plan_training_chart(result, analysed(result), "regret") is None
-    known = with_facts(result, cells=[CellFacts(agent="a", env="task", optimal_return=5)])
+    known = with_facts(result, cells=[GroupMetadata(agent="a", env="task", optimal_return=5)])
     for chart, slope in [
         (planned(known)["regret"], 3.5),
         (plan_training_chart(result, analysed(result), "regret", optimal_return=2), 0.5),
@@ -156,7 +156,7 @@ def test_thinning_looks_only_backwards_in_any_row_order(returns, seed):
 
 def test_sample_efficiency_ends_at_the_iqm_of_the_normalised_scores():
     result = trained(["a"], ["x", "y"], runs=4, suite=True)
-    highs = {env.name: env.normalise[1] for env in result.facts.envs}
+    highs = {env.name: env.normalise[1] for env in result.metadata.envs}
     scores = result.tables.scores
     (line,) = marks(planned(result)["sample_efficiency"], Line)
     expected = stats.trim_mean(scores["score"] / scores["env"].map(highs), 0.25)
@@ -193,13 +193,13 @@ def test_separate_environments_are_tallied():
     gaps = {"x": 50, "y": 50, "z": -50, "w": 0}
     parts = [from_scores({"a": base + gap, "b": base}, env) for env, gap in gaps.items()]
     result = with_tables(parts[0], scores=pd.concat([part.tables.scores for part in parts]))
-    result = with_facts(result, envs=[EnvFacts(name=env) for env in gaps])
+    result = with_facts(result, envs=[EnvMetadata(name=env) for env in gaps])
     assert planned(result)["pairs"].panels[0].cells.texts == [["", "2–1"], ["1–2", ""]]
 
 
 def test_tuning_sweeps_and_policies_show_their_facts():
     result = with_everything()
-    charts, (study,) = planned(result), result.facts.tuning
+    charts, (study,) = planned(result), result.metadata.tuning
     (best,) = marks(charts["tuning_history"], Line)
     assert best.y[-1] == max(t.score for t in study.trials if t.state == "complete")
     complete, pruned, chosen, rerun = marks(charts["tuning_history"], Points)
@@ -221,7 +221,7 @@ def test_tuning_sweeps_and_policies_show_their_facts():
 
 def test_the_best_trial_so_far_falls_when_scores_are_costs():
     result = with_everything()
-    (study,) = result.facts.tuning
+    (study,) = result.metadata.tuning
     (best,) = marks(planned(result, lower_is_better=True)["tuning_history"], Line)
     assert best.y[-1] == min(trial.score for trial in study.trials if trial.state == "complete")
 
@@ -266,7 +266,7 @@ def test_short_episodes_do_not_bias_the_ends_of_a_training_curve():
 
 def test_tuning_panels_in_one_unit_share_their_axis():
     result = with_everything()
-    (study,) = result.facts.tuning
+    (study,) = result.metadata.tuning
     trials = [trial.model_copy(update={"score": -5.0}) for trial in study.trials]
     poor = study.model_copy(update={"agent": "planner", "trials": trials})
     panels = planned(with_facts(result, tuning=[study, poor]))["tuning_history"].panels

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rlverdict.experiment.facts import AgentFacts, EnvFacts
-from rlverdict.experiment.result import Result, Tables, table
 from rlverdict.report import plan_charts, render_page
-from rlverdict.report.charts import Estimate, Points
+from rlverdict.report.charts import PlottedEstimate, Points
+from rlverdict.results.metadata import AgentMetadata, EnvMetadata
+from rlverdict.results.tables import Result, Tables, table
 from tests.report.examples import analysed, from_scores, marks, printed, with_facts
 
 RUNS = np.arange(6.0)
@@ -25,8 +25,8 @@ def grid():
     rates = {f"q[rate={rate}]": rate for rate in range(40)}
     scores = {"random": RUNS - 50} | {name: RUNS + 10 * rate for name, rate in rates.items()}
     scores["q[rate=39]"] = [1e4] * 5 + [None]
-    agents = [AgentFacts(name=n, sweep="q", sweep_values={"rate": r}) for n, r in rates.items()]
-    result = with_facts(from_scores(scores), agents=[AgentFacts(name="random"), *agents])
+    agents = [AgentMetadata(name=n, sweep="q", sweep_values={"rate": r}) for n, r in rates.items()]
+    result = with_facts(from_scores(scores), agents=[AgentMetadata(name="random"), *agents])
     return result, analysed(result)
 
 
@@ -40,7 +40,7 @@ def test_figures_show_the_best_of_a_large_grid_and_the_agents_outside_it(grid):
 
 def test_the_sweep_shows_every_combination_in_the_colours_of_the_other_figures(grid):
     charts = charts_of(*grid)
-    (plain,), named = marks(charts["sweep_q"], Points), marks(charts["sweep_q"], Estimate)
+    (plain,), named = marks(charts["sweep_q"], Points), marks(charts["sweep_q"], PlottedEstimate)
     assert len(plain.x) + len(named) == 40
     assert {mark.style for mark in named} < {mark.style for mark in marks(charts["scores"], Points)}
 
@@ -68,7 +68,7 @@ def test_a_rare_failure_is_not_buried_under_thousands():
     result = from_scores({"a": [1.0, *[None] * 2_000]})
     failures = [
         each.model_copy(update={"message": f"IndexError: {each.run}"})
-        for each in result.facts.failures
+        for each in result.metadata.failures
     ]
     failures[-1] = failures[-1].model_copy(update={"message": "MemoryError"})
     result = with_facts(result, failures=failures)
@@ -84,8 +84,8 @@ def test_many_environments_get_bounded_figures_and_tables():
     envs = [f"env{k}" for k in range(70)]
     keys = pd.MultiIndex.from_product([list("abcde"), envs], names=["agent", "env"])
     scores = keys.to_frame(index=False).assign(run=0, status="ok", score=1.0)
-    result = Result(Tables(table("scores", scores)), from_scores({}).facts)
-    result = with_facts(result, envs=[EnvFacts(name=env) for env in envs])
+    result = Result(Tables(table("scores", scores)), from_scores({}).metadata)
+    result = with_facts(result, envs=[EnvMetadata(name=env) for env in envs])
     analysis = analysed(result)
     charts = charts_of(result, analysis)
     titles = [panel.title for key in ("scores", "scores__2") for panel in charts[key].panels]

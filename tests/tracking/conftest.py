@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.experiment.study import study  # noqa: F401  (a fixture)
+from tests.engine.study import study  # noqa: F401  (a fixture)
 
 
 @pytest.fixture(scope="session")

@@ -19,10 +19,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlverdict.agents import Budget
-from rlverdict.experiment.running.curves import thinned_curves
+from rlverdict.engine.jobs.curves import thinned_curves
 from rlverdict.tracking.database import Database
 from rlverdict.tracking.process import _Relay
-from tests.experiment.study import has_ended, wait_until
+from tests.engine.study import has_ended, wait_until
 
 HOSTILE = "../a (b) = 100% <é>"
 

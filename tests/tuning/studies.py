@@ -1,10 +1,10 @@
 """Tuning without Kedro, and with or without training."""
 
-from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.running.job import Outcome
-from rlverdict.experiment.spec.models import Experiment
+from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.groups import groups_of
+from rlverdict.engine.jobs.job import Outcome
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.tuning.checks import objectives_of
 from rlverdict.tuning.journal import read_study
 from rlverdict.tuning.objective import Measure, Objective
@@ -34,20 +34,20 @@ def experiment(agent=None, more=None, **tuning):
 
 
 def checked(spec):
-    return objectives_of(spec, cells_of(spec))
+    return objectives_of(spec, groups_of(spec))
 
 
 def engine_in(folder, **options):
-    return Engine(RunOptions(output_dir=folder, **{"launcher": "sequential"} | options))
+    return Scheduler(RunOptions(output_dir=folder, **{"launcher": "sequential"} | options))
 
 
 def tuned(folder, spec, may_end_early=False, **options):
-    with engine_in(folder, **options) as engine:
-        return tune(checked(spec), engine, may_end_early)["a"]
+    with engine_in(folder, **options) as scheduler:
+        return tune(checked(spec), scheduler, may_end_early)["a"]
 
 
 def study_of(folder, result):
-    return read_study(folder / "06_models" / result.facts.study)
+    return read_study(folder / "06_models" / result.metadata.study)
 
 
 def summary(folder, result):
@@ -60,9 +60,9 @@ def skip_training(monkeypatch):
 
     def measure(self, jobs, outcomes):
         run = jobs[0].run
-        given = run.cell.recipe.init_kwargs
+        given = run.group.recipe.init_kwargs
         return Measure(height(given["x"], given.get("y", 0.7)), None, run.until, 0.0)
 
-    monkeypatch.setattr(Engine, "start", lambda self, jobs: None)
-    monkeypatch.setattr(Engine, "wait", lambda self, jobs: [Outcome()] * len(jobs))
+    monkeypatch.setattr(Scheduler, "start", lambda self, jobs: None)
+    monkeypatch.setattr(Scheduler, "wait", lambda self, jobs: [Outcome()] * len(jobs))
     monkeypatch.setattr(Objective, "measure", measure)

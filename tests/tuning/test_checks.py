@@ -4,7 +4,7 @@ import pytest
 
 from rlverdict.agents.registry import BUILT_IN_AGENTS
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.preflight import preflight
+from rlverdict.engine.preflight import preflight
 from tests.tuning.studies import ECHO, TOYS, UNIT, checked, experiment
 
 GRID = {"train_env": "rlverdict/GridWorld-v0", "horizon": 10}

@@ -6,7 +6,7 @@ import signal
 import pytest
 from optuna.trial import TrialState
 
-from rlverdict.experiment.store.inventory import prune
+from rlverdict.store.inventory import prune
 from rlverdict.tuning.journal import read_study
 from tests.tuning import toys
 

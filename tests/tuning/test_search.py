@@ -48,7 +48,7 @@ def test_late_trials_gather_at_the_optimum(tmp_path, sampler, pruner, learns):
     first generation, around the centre with σ = 1/6, at 2 (1/36 + 0.2²) = 0.14."""
     for n_trials in (30, 64):
         spec = experiment(n_trials=n_trials, sampler_method=sampler, pruner_method=pruner)
-        late = tuned(tmp_path, spec).facts.trials[-20:]
+        late = tuned(tmp_path, spec).metadata.trials[-20:]
     assert (np.median([-trial.score for trial in late]) < 0.04) == learns
 
 
@@ -65,7 +65,7 @@ def test_cmaes_goes_through_generations_across_commands(tmp_path, names):
 
 def test_the_seed_and_the_samplers_arguments_count(tmp_path):
     def draws(more=None, **tuning):
-        facts = tuned(tmp_path, experiment(None, more, n_trials=8, **tuning)).facts
+        facts = tuned(tmp_path, experiment(None, more, n_trials=8, **tuning)).metadata
         return [trial.parameters["x"] for trial in facts.trials]
 
     plain, seeded = draws(), draws(sampler_kwargs={"seed": 1})
@@ -80,7 +80,7 @@ def test_a_grid_visits_each_point_once(tmp_path):
     listed = {"search_space": {"y": [0.2, 0.7]}}
     spec = experiment({"search": search}, n_trials=99, sampler_method="grid", sampler_kwargs=listed)
     result = tuned(tmp_path, spec)
-    visited = [repr(tuple(trial.parameters.values())) for trial in result.facts.trials]
+    visited = [repr(tuple(trial.parameters.values())) for trial in result.metadata.trials]
     expected = itertools.product([0.0, 0.1, 0.2, 0.3], [0.2, 0.7], [[64, 64], None])
     assert sorted(visited) == sorted(map(repr, expected))
     assert (result.values["x"], result.values["y"]) == (0.3, 0.7)
@@ -90,7 +90,9 @@ def test_a_grid_visits_each_point_once(tmp_path):
 @pytest.mark.parametrize("pruner", PRUNERS)
 def test_pruners_save_steps_and_spare_the_best(tmp_path, pruner, fraction):
     methods = {"sampler_method": "random", "pruner_method": pruner}
-    facts = tuned(tmp_path, experiment(n_trials=20, partial_fit_fraction=fraction, **methods)).facts
+    facts = tuned(
+        tmp_path, experiment(n_trials=20, partial_fit_fraction=fraction, **methods)
+    ).metadata
     n_pruned = sum(trial.state == "pruned" for trial in facts.trials)
     assert n_pruned == 0 if pruner == "none" else n_pruned >= 3
     assert (facts.steps == 20 * 8) == (pruner == "none")
@@ -109,21 +111,21 @@ def test_timeout_counts_the_clock_over_all_commands(tmp_path, monkeypatch):
     clock = itertools.count(step=10)  # read twice for each batch, which so lasts 10 s
     monkeypatch.setattr("rlverdict.tuning.search.monotonic", lambda: next(clock))
     for timeout, n_batches in [(15, 2), (15, 2), (35, 4)]:
-        facts = tuned(tmp_path, experiment(n_trials=10**6, timeout=timeout)).facts
+        facts = tuned(tmp_path, experiment(n_trials=10**6, timeout=timeout)).metadata
         assert len(facts.trials) == 4 * n_batches
 
 
 def test_fewer_trials_ignore_the_later_ones(tmp_path):
     tuned(tmp_path, experiment(n_trials=12))
     again, fresh = (tuned(f, experiment(n_trials=2)) for f in (tmp_path, tmp_path / "fresh"))
-    assert again.facts.trials == fresh.facts.trials
+    assert again.metadata.trials == fresh.metadata.trials
     assert again.values == fresh.values
 
 
 def test_importance_goes_to_the_parameter_that_matters(tmp_path):
     agent = {"search": {"x": UNIT, "idle": UNIT, "y": [0.7]}}
     spec = experiment(agent, n_trials=40, sampler_method="random", pruner_method="halving")
-    shares = tuned(tmp_path, spec).facts.importances
+    shares = tuned(tmp_path, spec).metadata.importances
     assert shares.keys() == {"x", "idle"}
     assert shares["x"] > 0.7
 
@@ -133,14 +135,14 @@ def test_a_short_study_credits_a_choice_over_an_idle_range(tmp_path):
     agent, on_the_choice = {"search": {"x": [0.3, 1.0], "y": {"low": 0.69, "high": 0.71}}}, []
     for seed in range(8):
         spec = experiment(agent, {"seed": seed}, n_trials=20, sampler_method="random")
-        on_the_choice.append(tuned(tmp_path, spec).facts.importances["x"])
+        on_the_choice.append(tuned(tmp_path, spec).metadata.importances["x"])
     assert np.median(on_the_choice) > 0.5
 
 
 def test_a_torn_journal_is_mended_and_a_damaged_one_named(tmp_path):
     spec = experiment(n_trials=8, pruner_method="halving")
     result = tuned(tmp_path, spec)
-    whole, path = summary(tmp_path, result), tmp_path / "06_models" / result.facts.study
+    whole, path = summary(tmp_path, result), tmp_path / "06_models" / result.metadata.study
     content = path.read_bytes()
     for kept in (5, len(content) // 3, len(content) - 5):
         path.write_bytes(content[:kept])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlverdict.common.errors import UserError
-from rlverdict.workflow.comparison import Comparison
+from rlverdict.pipelines.training.planner import RunPlanner
 from tests.tuning import toys
 from tests.tuning.studies import ECHO, TOYS, UNIT, engine_in, experiment, summary, tuned
 from tests.tuning.toys import height
@@ -36,35 +36,35 @@ def test_partial_fits_continue(tmp_path, score):
         steps = 2 * np.arange(1, len(reported) + 1)
         gain = steps if score == "final" else (steps + 1) / 2
         assert list(reported.values()) == pytest.approx(height(**params) + gain)
-    spent = [8 if trial.state == "complete" else 4 for trial in result.facts.trials]
+    spent = [8 if trial.state == "complete" else 4 for trial in result.metadata.trials]
     assert list(Counter(toys.steps_taken).values()) == spent
-    assert result.facts.steps == sum(spent) < 6 * 8
+    assert result.metadata.steps == sum(spent) < 6 * 8
 
 
 def test_an_agent_that_cannot_pause_is_scored_once(tmp_path):
     spec = experiment({"agent_class": f"{TOYS}.InOneGo"}, pruner_method="halving")
     result = tuned(tmp_path, spec)
     assert [len(reported) for *_, reported in summary(tmp_path, result)] == [1] * 4
-    assert result.facts.pruner == "none"
+    assert result.metadata.pruner == "none"
 
 
 def test_derived_values_and_odd_choices_survive_a_resume(tmp_path):
     agent = DERIVED | {"init_kwargs": {"x": 5, "slope": 0.0}}
     for n_trials in (4, 8):
         result = tuned(tmp_path, experiment(agent, n_trials=n_trials, n_confirm=1))
-    params = summary(tmp_path, result)[result.facts.chosen_trial][2]
-    assert {trial.state for trial in result.facts.trials} == {"complete"}
+    params = summary(tmp_path, result)[result.metadata.chosen_trial][2]
+    assert {trial.state for trial in result.metadata.trials} == {"complete"}
     assert result.values["x"] == 1 - params["one_minus_x"]
     assert result.values["idle"] in [(64, 64), (8,), Path]
-    assert result.cells[0].recipe.init_kwargs == {"slope": 0.0, **result.values}
+    assert result.groups[0].recipe.init_kwargs == {"slope": 0.0, **result.values}
 
 
 def test_a_global_value_is_not_tuned(tmp_path):
     spec = experiment(DERIVED, {"global_init_kwargs": {"y": 0.2}}, n_trials=6)
     result = tuned(tmp_path, spec)
-    assert result.facts.tuning_score == pytest.approx(height(result.values["x"], 0.2))
+    assert result.metadata.tuning_score == pytest.approx(height(result.values["x"], 0.2))
     assert result.values.keys() == {"x", "idle"}
-    assert "y" not in result.facts.importances
+    assert "y" not in result.metadata.importances
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_what_is_optimised(tmp_path, more, tuning, x, score):
     spec = experiment(THREE_POINTS, more, sampler_method="grid", n_fit=2, n_confirm=1, **tuning)
     result = tuned(tmp_path, spec)
     assert result.values == {"x": x}
-    assert result.facts.tuning_score == pytest.approx(score)
+    assert result.metadata.tuning_score == pytest.approx(score)
 
 
 def test_an_edited_score_starts_a_new_study(tmp_path):
@@ -101,7 +101,7 @@ def test_an_edited_score_starts_a_new_study(tmp_path):
 
 def test_finalists_differ_and_further_seeds_choose(tmp_path):
     agent = THREE_POINTS | {"init_kwargs": {"noise": 0.01}}
-    facts = tuned(tmp_path, experiment(agent, n_trials=12, n_confirm=2)).facts
+    facts = tuned(tmp_path, experiment(agent, n_trials=12, n_confirm=2)).metadata
     finalists = [trial for trial in facts.trials if trial.confirmed_score is not None]
     assert sorted(trial.parameters["x"] for trial in finalists) == [0.0, 0.3, 1.0]
     assert facts.chosen_trial == max(finalists, key=lambda trial: trial.confirmed_score).number
@@ -114,7 +114,7 @@ def test_workers_do_not_change_the_study(tmp_path):
     alone = tuned(tmp_path / "alone", spec)
     shared = tuned(tmp_path / "shared", spec, launcher="joblib", n_jobs=2)
     assert summary(tmp_path / "shared", shared) == summary(tmp_path / "alone", alone)
-    assert shared.facts.trials == alone.facts.trials
+    assert shared.metadata.trials == alone.metadata.trials
 
 
 def test_failing_trials_are_recorded_and_the_study_goes_on(tmp_path):
@@ -122,7 +122,7 @@ def test_failing_trials_are_recorded_and_the_study_goes_on(tmp_path):
         spec = experiment(
             {"init_kwargs": {"cliff": 0.5}}, n_trials=n_trials, pruner_method="median"
         )
-        return tuned(tmp_path / folder, spec).facts.trials
+        return tuned(tmp_path / folder, spec).metadata.trials
 
     run("parts", 7)
     trials = run("parts", 9)
@@ -153,7 +153,7 @@ def test_ctrl_c_may_keep_the_best_so_far(tmp_path, monkeypatch):
         monkeypatch.setenv("INTERRUPT_AT_STEP", str(step))
         return tuned(tmp_path / folder, experiment(n_trials=12), may_end_early)
 
-    facts = interrupted("kept", 4 * 8 + 3, may_end_early=True).facts
+    facts = interrupted("kept", 4 * 8 + 3, may_end_early=True).metadata
     assert len(facts.trials) == 4
     assert facts.tuning_score == max(trial.score for trial in facts.trials)
     for folder, step, may_end_early in [("too soon", 3, True), ("not asked", 4 * 8 + 3, False)]:
@@ -167,9 +167,9 @@ def test_tuning_pure_noise_gains_nothing_in_the_final_scores(tmp_path):
     agent = {"agent_class": f"{TOYS}.Bowl", "init_kwargs": {"x": 0.3, "noise": 1}}
     agents = dict.fromkeys("abc", agent | {"search": {"idle": UNIT}})
     more = {"agents": agents, "n_fit": 14, "budget": {"steps": 1}}
-    with engine_in(tmp_path) as engine:
-        comparison = Comparison(experiment(None, more, n_trials=20, n_confirm=1), engine)
-        studies = [each.facts for each in comparison.tuned.values()]
+    with engine_in(tmp_path) as scheduler:
+        comparison = RunPlanner(experiment(None, more, n_trials=20, n_confirm=1), scheduler)
+        studies = [each.metadata for each in comparison.tuned.values()]
         tuning_seeds = set(toys.steps_taken)
         final = comparison.scores(comparison.plan.runs)["score"]
     assert np.mean([study.tuning_score for study in studies]) > 0.9

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from rlverdict.agents.budget import Limit
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.greedy_agent import GreedyAgent, index_in
-from rlverdict.agents.table_loop import can_stand_in, episode_loop, play_block
 from rlverdict.agents.training_env import Transition
+from rlverdict.fast.table_loop import can_stand_in, episode_loop, play_block
+from rlverdict.jit.compiled import compiled
 
 
 @compiled

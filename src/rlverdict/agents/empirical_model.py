@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlverdict.agents.arrays import extended
-from rlverdict.agents.compiled import compiled
+from rlverdict.jit.compiled import compiled
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from rlverdict.agents.base import AgentSettings, Trial
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import CompiledLearner
 from rlverdict.common.errors import SettingError
 from rlverdict.envs.model import reward_range
+from rlverdict.jit.compiled import compiled
 
 
 class OptimisticSettings(AgentSettings):

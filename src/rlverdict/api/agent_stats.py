@@ -12,8 +12,8 @@ from rlverdict.api import planning, saving, searching, writers
 from rlverdict.api.arguments import Arguments
 from rlverdict.api.fitting import finish_together, raise_failures
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.fitted import FittedAgents, sound_manifest
-from rlverdict.experiment.store.run_tables import read_statistics
+from rlverdict.engine.fitted import FittedAgents, sound_manifest
+from rlverdict.store.run_tables import read_statistics
 
 
 class AgentStats(Arguments):
@@ -157,5 +157,5 @@ class AgentStats(Arguments):
         return f"<p><b>{html.escape(self.agent_name)}</b>: {self._progress()}</p>{table}"
 
     def _progress(self) -> str:
-        fitted, budget = len(self._state.run_folders), planning.cell_of(self).budget
+        fitted, budget = len(self._state.run_folders), planning.group_of(self).budget
         return f"{fitted} of {self.n_fit} runs fitted, {self._state.spent:,} of {budget}"

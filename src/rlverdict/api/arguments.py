@@ -9,7 +9,7 @@ from typing import Any
 from rlverdict.api.seeding import default_seed
 from rlverdict.api.state import State
 from rlverdict.common.names import slug
-from rlverdict.experiment.spec.environment import short_name
+from rlverdict.config.environment import short_name
 
 
 @dataclass(eq=False, repr=False)

@@ -12,12 +12,12 @@ from rlverdict import report
 from rlverdict.api.agent_stats import AgentStats
 from rlverdict.api.fitting import describe_failures, finish_together
 from rlverdict.api.multiple_stats import MultipleStats
-from rlverdict.api.planning import cell_of, runs_to_score
+from rlverdict.api.planning import group_of, runs_to_score
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.facts import AgentFacts, CellFacts, EnvFacts, Facts
-from rlverdict.experiment.fitted import sound_manifest
-from rlverdict.experiment.result import Result, Tables, table
-from rlverdict.experiment.tabulate import evaluations_of, scores_of
+from rlverdict.engine.fitted import sound_manifest
+from rlverdict.engine.tabulate import evaluations_of, scores_of
+from rlverdict.results.metadata import AgentMetadata, EnvMetadata, GroupMetadata, ResultMetadata
+from rlverdict.results.tables import Result, Tables, table
 from rlverdict.stats.analysis import Analysis, analyse
 
 
@@ -69,7 +69,7 @@ def compare_policies(
             if all(outcome.failure for outcomes in finished.values() for _, outcome in outcomes):
                 raise RuntimeError(account)
             warnings.warn(account, stacklevel=2)
-    scored_on = list(dict.fromkeys(own[0].cell.evaluation.env.label for own in runs.values()))
+    scored_on = list(dict.fromkeys(own[0].group.evaluation.env.label for own in runs.values()))
     env = " and ".join(scored_on)
     if len(scored_on) > 1:
         warnings.warn(f"The agents were scored on {env}. For one, pass eval_env.", stacklevel=2)
@@ -111,7 +111,7 @@ def plot_episode_rewards(
         del series[name], named[name]
     if not named:
         raise UserError("none of these agents reports episode rewards.")
-    env = cell_of(next(iter(named.values()))).env
+    env = group_of(next(iter(named.values()))).env
     episodes = pd.concat(
         _episodes(name, env, run, rewards)
         for name, runs in series.items()
@@ -148,14 +148,14 @@ def _episodes(agent: str, env: str, run: int, rewards: Any) -> pd.DataFrame:
     return table("episodes", {"agent": agent, "env": env, "run": run, **columns})
 
 
-def _facts(named: dict[str, AgentStats], env: str) -> Facts:
-    cells = [
-        CellFacts(agent=name, env=env, optimal_return=sound_manifest(folder).optimal_return)
+def _facts(named: dict[str, AgentStats], env: str) -> ResultMetadata:
+    groups = [
+        GroupMetadata(agent=name, env=env, optimal_return=sound_manifest(folder).optimal_return)
         for name, stats in named.items()
         for folder in stats._state.run_folders[:1]
     ]
-    agents = [AgentFacts(name=name) for name in named]
-    return Facts(name=env, agents=agents, envs=[EnvFacts(name=env)], cells=cells)
+    agents = [AgentMetadata(name=name) for name in named]
+    return ResultMetadata(name=env, agents=agents, envs=[EnvMetadata(name=env)], cells=groups)
 
 
 def _draw(chart: Any, fignum: Any, show: bool, grid: bool = True) -> Any:

@@ -6,10 +6,10 @@ from pathlib import Path
 from rlverdict.api.agent_stats import AgentStats
 from rlverdict.common.errors import UserError
 from rlverdict.common.names import folder_name
-from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.runs import Cell
-from rlverdict.experiment.spec.loading import load_experiment
-from rlverdict.experiment.spec.models import Experiment
+from rlverdict.config.loading import load_experiment
+from rlverdict.config.models import Experiment
+from rlverdict.engine.groups import groups_of
+from rlverdict.store.runs import RunGroup
 
 _KEYS_OF_EVERY_RUN = (
     "eval_every",
@@ -42,38 +42,38 @@ def parse_experiment_config(
     is_declared = "n_fit" in experiment.model_fields_set and experiment.n_fit != "auto"
     n_fit = n_fit or (int(experiment.n_fit) if is_declared else _RLBERRY_N_FIT)
     with experiment.naming_the_line():
-        cells = cells_of(experiment)
-    for cell in cells:
-        stats = stats_of(experiment, cell, n_fit, base)
+        groups = groups_of(experiment)
+    for group in groups:
+        stats = stats_of(experiment, group, n_fit, base)
         stats.n_jobs, stats.joblib_backend, stats.scheduler = n_jobs, joblib_backend, scheduler
-        label = label_of(cell.agent, cell.env, len(experiment.tasks))
+        label = label_of(group.agent, group.env, len(experiment.tasks))
         folder = base / folder_name(experiment.name) / folder_name(label)
         stats.output_dir = folder / str(max(numbered(folder), default=0) + 1)
         stats._state.names_files_from = stats.output_dir
         yield experiment.seed, stats
 
 
-def stats_of(experiment: Experiment, cell: Cell, n_fit: int, store: Path) -> AgentStats:
-    recipe, evaluation = cell.recipe, cell.evaluation
+def stats_of(experiment: Experiment, group: RunGroup, n_fit: int, store: Path) -> AgentStats:
+    recipe, evaluation = group.recipe, group.evaluation
     stats = AgentStats(
         recipe.agent_class,
-        {**dict(recipe.env), "name": cell.env},
+        {**dict(recipe.env), "name": group.env},
         evaluation.env,
         evaluation.horizon,
         recipe.init_kwargs,
         recipe.fit_kwargs,
         evaluation.policy_kwargs,
-        cell.agent,
+        group.agent,
         n_fit,
         output_dir=store,
-        seed=cell.seed,
-        budget=dict(cell.budget) if cell.budget else None,
-        n_actors=cell.n_actors,
+        seed=group.seed,
+        budget=dict(group.budget) if group.budget else None,
+        n_actors=group.n_actors,
         depends_on=recipe.depends_on,
-        ignore_inputs=cell.ignore_inputs,
+        ignore_inputs=group.ignore_inputs,
     )
     stats._state.more_keys = {key: getattr(experiment, key) for key in _KEYS_OF_EVERY_RUN}
-    stats._state.code_folders = cell.folders
+    stats._state.code_folders = group.folders
     return stats
 
 

@@ -1,4 +1,4 @@
-"""Taking the runs of one or several `AgentStats` through the engine."""
+"""Taking the runs of one or several `AgentStats` through the scheduler."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,10 +7,10 @@ from typing import TypeVar
 from rlverdict.api.arguments import Arguments
 from rlverdict.api.planning import options_of
 from rlverdict.api.session import open_session
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.running.job import Job
-from rlverdict.experiment.runs import Run
-from rlverdict.experiment.tabulate import Finished
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.jobs.job import Job
+from rlverdict.engine.tabulate import Finished
+from rlverdict.store.runs import Run
 
 Stats = TypeVar("Stats", bound=Arguments)
 
@@ -31,15 +31,15 @@ def finish_together(
     for options, group in groups.items():
         name = ", ".join(dict.fromkeys(stats.agent_name for stats in group))[:200]
         with open_session(options, name, "compare" if evaluate else "fit") as session:
-            located = {s: list(map(session.engine.reuse.locate, runs[s])) for s in group}
+            located = {s: list(map(session.scheduler.reuse.locate, runs[s])) for s in group}
             for stats in group:
                 if evaluate and stats._state.is_loaded:
-                    session.engine.require_fitted(located[stats], _FOR_LOADED_RUNS)
+                    session.scheduler.require_fitted(located[stats], _FOR_LOADED_RUNS)
                 stats._state.is_loaded &= evaluate
             jobs = {stats: [Job(run, evaluate) for run in own] for stats, own in located.items()}
-            session.engine.start([job for own in jobs.values() for job in own])
+            session.scheduler.start([job for own in jobs.values() for job in own])
             for stats, own in jobs.items():
-                outcomes = session.engine.wait(own)
+                outcomes = session.scheduler.wait(own)
                 session.has_failures |= any(outcome.failure for outcome in outcomes)
                 finished[stats] = list(zip(located[stats], outcomes, strict=True))
                 stats._state.adopt(finished[stats])

@@ -1,4 +1,4 @@
-"""An `AgentStats` in the engine's terms: an experiment of one cell, its runs, and the options."""
+"""An `AgentStats` in the terms of the scheduler: an experiment, its runs, and the options."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 from rlverdict.agents.budget import Budget
 from rlverdict.api.arguments import Arguments
 from rlverdict.common.errors import SettingError, did_you_mean
-from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.reuse import Reuse
-from rlverdict.experiment.running.building import agent_class_of, constructor_parameters
-from rlverdict.experiment.runs import Cell, Run
-from rlverdict.experiment.spec.environment import EnvSpec
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.store.detaching import detached
-from rlverdict.experiment.store.run_store import RunStore
-from rlverdict.experiment.user_code import search_beside
+from rlverdict.config.environment import EnvSpec
+from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.building import agent_class_of, constructor_parameters
+from rlverdict.engine.groups import groups_of
+from rlverdict.engine.reuse import Reuse
+from rlverdict.store.detaching import detached
+from rlverdict.store.run_store import RunStore
+from rlverdict.store.runs import Run, RunGroup
+from rlverdict.store.user_code import search_beside
 
 _LAUNCHERS = {
     "loky": "joblib",
@@ -73,28 +73,28 @@ def options_of(stats: Arguments, n_jobs: int | None = None) -> RunOptions:
     )
 
 
-def cell_of(stats: Arguments, experiment: Experiment | None = None) -> Cell:
+def group_of(stats: Arguments, experiment: Experiment | None = None) -> RunGroup:
     """Without a budget it has the class's own default, as an agent used alone does."""
     experiment = experiment or experiment_of(stats)
     experiment.look_in(stats._state.code_folders)
-    [cell] = cells_of(experiment)
-    if cell.budget is not None:
-        return cell
-    cls = agent_class_of(cell.recipe)
+    [group] = groups_of(experiment)
+    if group.budget is not None:
+        return group
+    cls = agent_class_of(group.recipe)
     default = getattr(constructor_parameters(cls)[0].get("n_episodes"), "default", None)
     is_count = isinstance(default, int)
-    return replace(cell, budget=Budget(episodes=default) if is_count else cls.default_budget)
+    return replace(group, budget=Budget(episodes=default) if is_count else cls.default_budget)
 
 
 def runs_to_fit(stats: Arguments, fraction: float) -> list[Run]:
     """The runs after that share of the whole budget more."""
     # Fitting evaluates nothing, so it must not be refused for want of an evaluation horizon.
-    cells, spent = _cell_of_each_run(stats, horizon=1)
-    assert cells[0].budget is not None
-    until = spent + cells[0].budget.share(fraction)
+    groups, spent = _group_of_each_run(stats, horizon=1)
+    assert groups[0].budget is not None
+    until = spent + groups[0].budget.share(fraction)
     for idx, writer in stats._state.writers.items():
-        cells[idx] = replace(cells[idx], collectors=(*cells[idx].collectors, writer))
-    return [cell.run(idx, until=until) for idx, cell in enumerate(cells)]
+        groups[idx] = replace(groups[idx], collectors=(*groups[idx].collectors, writer))
+    return [group.run(idx, until=until) for idx, group in enumerate(groups)]
 
 
 def runs_to_score(stats: Arguments, eval_env: Any, **evaluation: Any) -> list[Run]:
@@ -102,27 +102,27 @@ def runs_to_score(stats: Arguments, eval_env: Any, **evaluation: Any) -> list[Ru
     changes = {key: value for key, value in evaluation.items() if value is not None}
     if eval_env is not None:
         changes["env"] = EnvSpec.parse(eval_env)
-    cells, spent = _cell_of_each_run(stats, **changes)
-    return [cell.run(idx, until=spent or None) for idx, cell in enumerate(cells)]
+    groups, spent = _group_of_each_run(stats, **changes)
+    return [group.run(idx, until=spent or None) for idx, group in enumerate(groups)]
 
 
 def present_state(stats: Arguments, **evaluation: Any) -> Reuse:
     """Unloads the modules whose files have changed. From then on a class in memory is known by
     its own code, and not by a file that it no longer matches."""
     reuse = Reuse(RunStore.under(stats._state.store))
-    reuse.prepared(_scored_with(cell_of(stats), evaluation))
+    reuse.prepared(_scored_with(group_of(stats), evaluation))
     return reuse
 
 
-def _scored_with(cell: Cell, evaluation: dict[str, Any]) -> Cell:
-    return replace(cell, evaluation=cell.evaluation.model_copy(update=detached(evaluation)))
+def _scored_with(group: RunGroup, evaluation: dict[str, Any]) -> RunGroup:
+    return replace(group, evaluation=group.evaluation.model_copy(update=detached(evaluation)))
 
 
-def _cell_of_each_run(stats: Arguments, **evaluation: Any) -> tuple[list[Cell], int]:
+def _group_of_each_run(stats: Arguments, **evaluation: Any) -> tuple[list[RunGroup], int]:
     """And how much of the budget is spent."""
     reuse = present_state(stats, **evaluation)
     # In this process, runs must be as apart as they would be in workers.
     n_copies = stats.n_fit if options_of(stats).launcher == "sequential" else 1
-    cells = [reuse.prepared(_scored_with(cell_of(stats), evaluation)) for _ in range(n_copies)]
-    spent = stats._state.spent_under(reuse.locate(cells[0].run(0))) if stats._state.spent else 0
-    return cells * (stats.n_fit // n_copies), spent
+    groups = [reuse.prepared(_scored_with(group_of(stats), evaluation)) for _ in range(n_copies)]
+    spent = stats._state.spent_under(reuse.locate(groups[0].run(0))) if stats._state.spent else 0
+    return groups * (stats.n_fit // n_copies), spent

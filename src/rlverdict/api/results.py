@@ -14,15 +14,15 @@ from rlverdict.api.agent_stats import AgentStats
 from rlverdict.api.experiments import label_of, numbered, stats_of
 from rlverdict.common.errors import UserError, did_you_mean
 from rlverdict.common.names import folder_name, from_spreadsheet_text
-from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.facts import Facts
-from rlverdict.experiment.fitted import sound_manifest
-from rlverdict.experiment.result_folder import RESULT, ResultFolder
-from rlverdict.experiment.runs import Recipe
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.store.fingerprint import from_json
-from rlverdict.experiment.store.records import MANIFEST
-from rlverdict.experiment.store.run_store import RunStore
+from rlverdict.config.models import Experiment
+from rlverdict.engine.fitted import sound_manifest
+from rlverdict.engine.groups import groups_of
+from rlverdict.results.folder import RESULT, ResultFolder
+from rlverdict.results.metadata import ResultMetadata
+from rlverdict.store.fingerprint import from_json
+from rlverdict.store.records import MANIFEST
+from rlverdict.store.run_store import RunStore
+from rlverdict.store.runs import AgentConfig
 
 Location = str | Path
 
@@ -71,7 +71,7 @@ def _load(base: Path, named: Path) -> tuple[Path, list[_Loaded]]:
     agents = sorted(folder for folder in saved.glob("*") if numbered(folder))
     latest = [folder / str(max(numbered(folder))) for folder in agents]
     written = [file.stat().st_mtime for folder in latest for file in folder.iterdir()]
-    facts = result.facts()
+    facts = result.metadata()
     if facts and (result.path / RESULT).stat().st_mtime >= max(written, default=0):
         return result.path, list(_pipeline_agents(base, result.path, facts))
     if latest:
@@ -90,7 +90,7 @@ def _saved_agent(folder: Path) -> _Loaded:
     return _Loaded(name, stats, frames, folder)
 
 
-def _pipeline_agents(base: Path, folder: Path, facts: Facts) -> Iterator[_Loaded]:
+def _pipeline_agents(base: Path, folder: Path, facts: ResultMetadata) -> Iterator[_Loaded]:
     scores = pd.read_csv(
         folder / "scores.csv",
         converters=dict.fromkeys(("agent", "env"), from_spreadsheet_text),
@@ -109,7 +109,7 @@ def _pipeline_agents(base: Path, folder: Path, facts: Facts) -> Iterator[_Loaded
         yield _Loaded(label_of(agent, env, len(facts.envs)), own, frames, folder)
 
 
-def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]:
+def _stored_stats(base: Path, facts: ResultMetadata) -> dict[tuple[str, str], AgentStats]:
     if not facts.run_folders:
         return {}
     experiment = Experiment.parse(from_json(facts.experiment))
@@ -117,16 +117,16 @@ def _stored_stats(base: Path, facts: Facts) -> dict[tuple[str, str], AgentStats]
     listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
     code_folders = tuple(map(Path, dict.fromkeys(listed)))
     experiment.look_in(code_folders)
-    cells = {(cell.agent, cell.env): cell for cell in cells_of(experiment)}
+    groups = {(group.agent, group.env): group for group in groups_of(experiment)}
     stats: dict[tuple[str, str], AgentStats] = {}
     for folder in (RunStore.under(base).root / name for name in facts.run_folders):
         if (folder / MANIFEST).exists():
             manifest = sound_manifest(folder)
             key = manifest.agent, manifest.env
             if key not in stats:
-                recipe = Recipe.parse(from_json(manifest.recipe))  # with what tuning chose
-                cell = replace(cells[key], recipe=recipe)
-                stats[key] = stats_of(experiment, cell, 1, base)
+                recipe = AgentConfig.parse(from_json(manifest.recipe))  # with what tuning chose
+                group = replace(groups[key], recipe=recipe)
+                stats[key] = stats_of(experiment, group, 1, base)
             stats[key]._state.spent, stats[key]._state.is_loaded = manifest.until, True
             stats[key]._state.run_folders.append(folder)
     return stats

@@ -18,11 +18,10 @@ from rlverdict.api.state import State
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import write_whole
 from rlverdict.common.names import folder_name
-from rlverdict.experiment.facts import FORMAT_VERSION
-from rlverdict.experiment.store.detaching import load_detached
-from rlverdict.experiment.store.fingerprint import digest, to_json
-from rlverdict.experiment.store.records import refuse_newer_format
-from rlverdict.experiment.store.run_store import RunStore
+from rlverdict.results.metadata import FORMAT_VERSION, refuse_newer_format
+from rlverdict.store.detaching import load_detached
+from rlverdict.store.fingerprint import digest, to_json
+from rlverdict.store.run_store import RunStore
 
 SUFFIX = ".pickle"
 

@@ -8,19 +8,19 @@ from rlverdict.api.arguments import Arguments
 from rlverdict.api.session import open_session
 from rlverdict.api.state import State
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.facts import TuningFacts
+from rlverdict.results.metadata import TuningMetadata
 
 
 def begin_search(
     stats: Arguments, tuning: Mapping[str, Any], search: Mapping[str, Any] | None, n_jobs: int
-) -> TuningFacts:
+) -> TuningMetadata:
     request = {"tuning": tuning, "search": search, "init_kwargs": dict(stats.init_kwargs)}
     return _search(stats, request, n_jobs, chosen_earlier=())
 
 
 def continue_search(
     stats: Arguments, n_trials: int, timeout: float | None, n_jobs: int
-) -> TuningFacts:
+) -> TuningMetadata:
     """Its trials keep the arguments that the search began with, so that they are comparable."""
     state = stats._state
     if state.last_tuning is None:
@@ -42,26 +42,26 @@ def study_of(state: State) -> Any:
 
 def _search(
     stats: Arguments, request: dict[str, Any], n_jobs: int, chosen_earlier: Collection[str]
-) -> TuningFacts:
+) -> TuningMetadata:
     from rlverdict.tuning.checks import objectives_of
     from rlverdict.tuning.tuner import tune
 
     reuse = planning.present_state(stats)
     experiment = planning.experiment_of(stats, **request)
-    cell = reuse.prepared(planning.cell_of(stats, experiment))
-    objectives = objectives_of(experiment, [cell])
-    with open_session(planning.options_of(stats, n_jobs), cell.agent, "tune") as session:
-        tuned = tune(objectives, session.engine, may_end_early=True)[cell.agent]
+    group = reuse.prepared(planning.group_of(stats, experiment))
+    objectives = objectives_of(experiment, [group])
+    with open_session(planning.options_of(stats, n_jobs), group.agent, "tune") as session:
+        tuned = tune(objectives, session.scheduler, may_end_early=True)[group.agent]
         if session.tracker is not None:
-            session.tracker.tuned(tuned.facts)
+            session.tracker.tuned(tuned.metadata)
 
     # The user's present arguments stay, but an earlier winner's are taken back.
     own = {k: v for k, v in stats.init_kwargs.items() if k not in chosen_earlier}
     own |= {k: v for k, v in request["init_kwargs"].items() if k in chosen_earlier}
-    stats.init_kwargs = objectives[cell.agent].space.laid_over(own, tuned.values)
+    stats.init_kwargs = objectives[group.agent].space.laid_over(own, tuned.values)
     state = stats._state
     state.spent, state.run_folders, state.is_loaded = 0, [], False
-    state.study = session.engine.store.root / tuned.facts.study
-    state.last_tuning, state.n_trials = request, len(tuned.facts.trials)
+    state.study = session.scheduler.store.root / tuned.metadata.study
+    state.last_tuning, state.n_trials = request, len(tuned.metadata.trials)
     state.best_hyperparams = tuned.values
-    return tuned.facts
+    return tuned.metadata

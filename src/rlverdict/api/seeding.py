@@ -3,7 +3,7 @@
 import secrets
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.running.randomness import seed_globals
+from rlverdict.common.randomness import seed_globals
 
 _global_seed: int | None = None
 

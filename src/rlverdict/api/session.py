@@ -1,18 +1,18 @@
-"""An engine, and with tracking one parent run in MLflow, for the length of one call."""
+"""An scheduler, and with tracking one parent run in MLflow, for the length of one call."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.lifecycle.progress import ProgressBar, plain_console
 from rlverdict.tracking.tracker import Tracker
-from rlverdict.workflow.progress import ProgressBar, plain_console
 
 
 @dataclass
 class Session:
-    engine: Engine
+    scheduler: Scheduler
     tracker: Tracker | None = None
     has_failures: bool = False
 
@@ -20,13 +20,13 @@ class Session:
 @contextmanager
 def open_session(options: RunOptions, name: str, stage: str) -> Iterator[Session]:
     """`name` is the MLflow experiment."""
-    with closing(ProgressBar(plain_console())) as bar, Engine(options, [bar]) as engine:
+    with closing(ProgressBar(plain_console())) as bar, Scheduler(options, [bar]) as scheduler:
         if not options.tracking:
-            yield Session(engine)
+            yield Session(scheduler)
             return
         tracker = Tracker(options.output_dir, name, stage, {})
-        engine.watchers.append(tracker)
-        session, status = Session(engine, tracker), "FAILED"
+        scheduler.listeners.append(tracker)
+        session, status = Session(scheduler, tracker), "FAILED"
         try:
             yield session
             status = "FAILED" if session.has_failures else "FINISHED"

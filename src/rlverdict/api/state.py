@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlverdict.experiment.fitted import FittedAgents
-from rlverdict.experiment.runs import Run
-from rlverdict.experiment.spec.environment import Component
-from rlverdict.experiment.tabulate import Finished
+from rlverdict.config.environment import Component
+from rlverdict.engine.fitted import FittedAgents
+from rlverdict.engine.tabulate import Finished
+from rlverdict.store.runs import Run
 
 
 @dataclass
@@ -55,4 +55,4 @@ class State:
 
 
 def _settings_key(first_run: Run) -> str:
-    return f"{first_run.lineage} {first_run.cell.budget}"
+    return f"{first_run.base_folder} {first_run.group.budget}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rlverdict.collectors.base import Collector, EpisodeRecord
-from rlverdict.experiment.spec.environment import Component
+from rlverdict.config.environment import Component
 
 _SECONDS_BETWEEN_LINES = 3
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlverdict import settings
 from rlverdict.common.installation import shipped_conf
-from rlverdict.pipelines.project import ExperimentSession
+from rlverdict.project.context import ExperimentSession
 from rlverdict.settings import CONFIG_LOADER_CLASS, CONTEXT_CLASS, HOOKS  # noqa: F401
 
 

@@ -9,7 +9,7 @@ from rlverdict.cli.command import Command, port_option
 from rlverdict.common.wording import counted
 
 if TYPE_CHECKING:
-    from rlverdict.experiment.store.inventory import Entry
+    from rlverdict.store.inventory import Entry
 
 _output_dir = click.argument(
     "output_dir", default="data", type=click.Path(exists=True, file_okay=False, path_type=Path)
@@ -30,7 +30,7 @@ def mlflow(output_dir: Path, port: int) -> None:
 @_output_dir
 def runs(output_dir: Path) -> None:
     """List the runs under OUTPUT_DIR (default: data) and their use."""
-    from rlverdict.experiment.store.inventory import stored_runs
+    from rlverdict.store.inventory import stored_runs
 
     entries = _listed(stored_runs(output_dir))
     unused = [entry for entry in entries if not entry.used_by]
@@ -45,7 +45,7 @@ def prune(output_dir: Path, dry_run: bool) -> None:
 
     Those of the earlier results under history/ are kept too.
     """
-    from rlverdict.experiment.store import inventory
+    from rlverdict.store import inventory
 
     entries = _listed((inventory.unused_runs if dry_run else inventory.prune)(output_dir))
     click.echo(f"{'Would remove' if dry_run else 'Removed'} {_amount(entries)}.")

@@ -1,4 +1,4 @@
-"""Errors that a user can mend, and that are therefore shown without a traceback."""
+"""Errors that a user can fix, and that are therefore shown without a traceback."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

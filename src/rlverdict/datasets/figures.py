@@ -11,7 +11,7 @@ from kedro.io import AbstractDataset
 from kedro_datasets._typing import ImagePreview
 
 from rlverdict.common.files import is_intact, write_whole
-from rlverdict.workflow.figures import PlannedFigures
+from rlverdict.report.planned_figures import PlannedFigures
 
 _PREVIEW_CELL = (900, 600)
 _KINDS = ("pdf", "png")

@@ -10,9 +10,8 @@ from kedro_datasets._typing import TablePreview
 
 from rlverdict.common.errors import did_you_mean
 from rlverdict.common.files import write_whole
-from rlverdict.experiment.facts import FORMAT_VERSION
-from rlverdict.experiment.fitted import FittedAgents, sound_manifest
-from rlverdict.experiment.store.records import refuse_newer_format
+from rlverdict.engine.fitted import FittedAgents, sound_manifest
+from rlverdict.results.metadata import FORMAT_VERSION, refuse_newer_format
 
 _PREVIEWED = ("run", "seed", "steps", "episodes", "seconds", "exact", "uses_pickle")
 

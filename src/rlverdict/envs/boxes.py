@@ -50,7 +50,7 @@ class Bins:
         self._edges = np.linspace(low, high, n_bins + 1, axis=1).astype(precision)
         self._inner_edges: list[list[float]] = self._edges[:, 1:-1].tolist()
 
-    def cell_of(self, point: Any) -> int:
+    def group_of(self, point: Any) -> int:
         cell, stride = 0, 1
         for value, edges in zip(np.ravel(point).tolist(), self._inner_edges, strict=True):
             if math.isnan(value):

@@ -38,7 +38,7 @@ class DiscretizeStateWrapper(gym.ObservationWrapper, gym.utils.RecordConstructor
         self._sample = sampler(env)
 
     def observation(self, observation: Any) -> int:
-        return self._bins.cell_of(observation)
+        return self._bins.group_of(observation)
 
     def continuous_state(self, state: int, randomize: bool = False) -> NDArray[Any]:
         """The lower corner of a state's cell or, with `randomize`, a uniform point in it."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from rlverdict.common.errors import UserError, did_you_mean
-from rlverdict.experiment.result import COLUMNS
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes, quoted
 from rlverdict.importers.vocabulary import folded, is_summary, role_of
+from rlverdict.results.tables import COLUMNS
 
 Roles = dict[str, str]
 

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.columns import Roles
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes
-from rlverdict.importers.runs import Curve, Outcome, outcome_of_curves
+from rlverdict.importers.runs import ImportedCurve, ImportedOutcome, outcome_of_curves
 from rlverdict.importers.vocabulary import folded
 
 IDENTITY = ("agent", "env", "run")
 
-Found = Iterator[tuple[dict, tuple[str, ...], Outcome]]
+Found = Iterator[tuple[dict, tuple[str, ...], ImportedOutcome]]
 """For each run: one of its rows, its label and its outcome."""
 
 
@@ -128,21 +128,23 @@ def _refuse_repeats(grid: Grid, rows: pd.DataFrame, clock: list[str]) -> None:
         )
 
 
-def _curve(arrays: dict[str, np.ndarray], at: np.ndarray, kind: str) -> Curve:
+def _curve(arrays: dict[str, np.ndarray], at: np.ndarray, kind: str) -> ImportedCurve:
     value = arrays["score"][at]
     length, episode = (arrays[key][at] if key in arrays else None for key in ("length", "episode"))
     if episode is None or "step" in arrays:
-        return Curve(arrays["step"][at], value, length, episode)
+        return ImportedCurve(arrays["step"][at], value, length, episode)
     if kind == "evaluation":
         if (np.diff(episode) > 1).all() and len(at) > 1:  # Evaluated every so many episodes.
-            return Curve(episode, value, length, counts_steps=False)
-        return Curve(np.zeros(len(at)), value, length, episode)
+            return ImportedCurve(episode, value, length, counts_steps=False)
+        return ImportedCurve(np.zeros(len(at)), value, length, episode)
     if length is not None and (length >= 0).all() and length.sum() < 2**53:
-        return Curve(length.cumsum(), value, length, episode)
-    return Curve(episode + (episode[:1] == 0).sum(), value, length, episode, counts_steps=False)
+        return ImportedCurve(length.cumsum(), value, length, episode)
+    return ImportedCurve(
+        episode + (episode[:1] == 0).sum(), value, length, episode, counts_steps=False
+    )
 
 
-def _check_training_steps(grid: Grid, roles: Roles, curve: Curve, notes: Notes) -> None:
+def _check_training_steps(grid: Grid, roles: Roles, curve: ImportedCurve, notes: Notes) -> None:
     # Sorting by a column of episode lengths would score a run on its longest episodes.
     if curve.episode is not None and (np.diff(curve.episode) < 0).any() and "step" in roles:
         raise UserError(

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.formats import TABLE_SUFFIXES, read_grid
 from rlverdict.importers.grid import as_name
@@ -17,7 +17,7 @@ from rlverdict.importers.logs import log_kind, read_logs
 from rlverdict.importers.notes import Notes
 from rlverdict.importers.paths import UNNAMED_ENV, PathNames, name_run, read_path
 from rlverdict.importers.references import holds_references
-from rlverdict.importers.runs import Run
+from rlverdict.importers.runs import ImportedRun
 from rlverdict.importers.tables import runs_in_table
 from rlverdict.importers.vocabulary import looks_like_agent
 
@@ -56,7 +56,7 @@ def list_files(source: Source) -> tuple[list[Path], list[Path]]:
     return sorted(found), folders
 
 
-def runs_in_file(source: Source, notes: Notes) -> Iterator[Run]:
+def runs_in_file(source: Source, notes: Notes) -> Iterator[ImportedRun]:
     path = source.source
     if log_kind(path) or path.suffix.lower() == ".npz":
         as_folder = source.model_copy(update={"source": path.parent})
@@ -69,7 +69,7 @@ def runs_in_file(source: Source, notes: Notes) -> Iterator[Run]:
 
 def runs_in_folder(
     source: Source, found: Sequence[Path], folders: Sequence[Path], notes: Notes
-) -> Iterator[Run]:
+) -> Iterator[ImportedRun]:
     root = source.source
     tables = [path for path in found if files.plain_name(path).endswith(TABLE_SUFFIXES)]
     tables = [path for path in tables if not _SETTINGS.fullmatch(files.plain_name(path))]
@@ -128,7 +128,7 @@ def _by_run_folder(logs: list[Path], root: Path, notes: Notes) -> dict[Path, lis
     return runs
 
 
-def _logged_run(folder: Path, logs: list[Path], source: Source, notes: Notes) -> Run:
+def _logged_run(folder: Path, logs: list[Path], source: Source, notes: Notes) -> ImportedRun:
     outcome, logged_env = read_logs(folder, logs, source, notes)
     parts = folder.relative_to(source.source).parts
     agent, env = name_run(read_path(parts, source), source, logged_env)
@@ -143,10 +143,10 @@ def _logged_run(folder: Path, logs: list[Path], source: Source, notes: Notes) ->
             "Each folder is one run, named after its path: {}. If these are wrong, set layout.",
             f"{agent} on {env}",
         )
-    return Run(agent, env, parts, str(folder), outcome)
+    return ImportedRun(agent, env, parts, str(folder), outcome)
 
 
-def _runs_in_tables(tables: list[Path], source: Source, notes: Notes) -> Iterator[Run]:
+def _runs_in_tables(tables: list[Path], source: Source, notes: Notes) -> Iterator[ImportedRun]:
     batches = _batches(tables) if source.layout is None else {}
     for path in tables:
         if source.references is not None and path.samefile(source.references):
@@ -179,7 +179,7 @@ def _batches(tables: list[Path]) -> dict[Path, str]:
     }
 
 
-def _table_runs(path: Path, names: PathNames, source: Source, notes: Notes) -> list[Run]:
+def _table_runs(path: Path, names: PathNames, source: Source, notes: Notes) -> list[ImportedRun]:
     grid = read_grid(path, source, notes)
     among_others = path != source.source
     if source.wide is None and holds_references(grid):
@@ -211,7 +211,7 @@ def _is_rlberry(path: Path) -> bool:
     return is_series and (path.parent.name.isdigit() or beside.exists())
 
 
-def _rlberry_runs(series: list[Path], source: Source, notes: Notes) -> Iterator[Run]:
+def _rlberry_runs(series: list[Path], source: Source, notes: Notes) -> Iterator[ImportedRun]:
     """`<experiment>/<agent>/<k>/stats_<series>.csv`, where the largest k is the latest."""
     by_agent: dict[Path, set[Path]] = {}
     for path in series:

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from rlverdict.common.errors import UserError, did_you_mean
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.grid import (
     HEADER_WITHIN,

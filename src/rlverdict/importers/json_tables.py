@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.grid import Grid, as_name, checked_headers, grid_from_rows
 from rlverdict.importers.notes import Notes

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.notes import Notes, brief, quoted
-from rlverdict.importers.runs import Outcome, outcome_of_curves
+from rlverdict.importers.runs import ImportedOutcome, outcome_of_curves
 from rlverdict.importers.sb3 import read_evaluations, read_monitors
 from rlverdict.importers.scalars import Curves, read_events, read_progress
 
@@ -29,7 +29,7 @@ def log_kind(path: Path) -> str | None:
 
 def read_logs(
     folder: Path, logs: Sequence[Path], source: Source, notes: Notes
-) -> tuple[Outcome, str | None]:
+) -> tuple[ImportedOutcome, str | None]:
     """The outcome of the run in `folder`, and the environment that its logs name."""
     by_kind: dict[str | None, list[Path]] = {}
     for path in logs:

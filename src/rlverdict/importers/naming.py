@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rlverdict.common.errors import SettingError, UserError, did_you_mean
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers.grid import as_name
 from rlverdict.importers.notes import Notes, quoted
-from rlverdict.importers.runs import Run
+from rlverdict.importers.runs import ImportedRun
 from rlverdict.importers.vocabulary import task_key
 
 
-def named_and_selected(runs: list[Run], source: Source, notes: Notes) -> list[Run]:
+def named_and_selected(runs: list[ImportedRun], source: Source, notes: Notes) -> list[ImportedRun]:
     """The wanted runs under their final names, in an order that the files' does not affect."""
     for key, name in (("agent", source.agent), ("env", source.env)):
         if name is not None and all(getattr(run, key) != name for run in runs):
@@ -37,7 +37,7 @@ def _natural(text: str) -> tuple[list[tuple[str, int, str]], str]:
     return [(letters, len(digits), digits) for letters, digits in pieces], text
 
 
-def _renamed(runs: list[Run], source: Source) -> list[Run]:
+def _renamed(runs: list[ImportedRun], source: Source) -> list[ImportedRun]:
     names = {run.agent for run in runs} | {run.env for run in runs}
     rename = {as_name(theirs): ours for theirs, ours in source.rename.items()}
     for theirs, ours in rename.items():
@@ -81,14 +81,16 @@ def _look_alikes(names: Counter[str], key: Callable[[str], str], source: Source)
     return [group for group in groups.values() if len(group) > 1 and vouched_for.isdisjoint(group)]
 
 
-def _share_a_run(runs: list[Run], names: list[str], kind: str) -> bool:
+def _share_a_run(runs: list[ImportedRun], names: list[str], kind: str) -> bool:
     """Two names cannot be spellings of one if both have the same run."""
     other = "env" if kind == "agent" else "agent"
     keys = [(getattr(run, other), run.label) for run in runs if getattr(run, kind) in names]
     return len(set(keys)) < len(keys)
 
 
-def _with_one_spelling_per_env(runs: list[Run], source: Source, notes: Notes) -> list[Run]:
+def _with_one_spelling_per_env(
+    runs: list[ImportedRun], source: Source, notes: Notes
+) -> list[ImportedRun]:
     usual = {}
     for group in _look_alikes(Counter(run.env for run in runs), task_key, source):
         if not _share_a_run(runs, group, "env"):
@@ -98,7 +100,7 @@ def _with_one_spelling_per_env(runs: list[Run], source: Source, notes: Notes) ->
     return [replace(run, env=usual[run.env]) if run.env in usual else run for run in runs]
 
 
-def _check_agent_spellings(runs: list[Run], source: Source, notes: Notes) -> None:
+def _check_agent_spellings(runs: list[ImportedRun], source: Source, notes: Notes) -> None:
     def key(name: str) -> str:
         return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 

@@ -7,15 +7,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.facts import FORMAT_VERSION, Facts
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.formats import read_grid
 from rlverdict.importers.grid import as_name
 from rlverdict.importers.notes import Notes, quoted
 from rlverdict.importers.references import References
-from rlverdict.importers.runs import Run
+from rlverdict.importers.runs import ImportedRun
 from rlverdict.importers.tables import runs_in_table
+from rlverdict.results.metadata import FORMAT_VERSION, ResultMetadata
 
 _CURVES = {"episodes": "training", "evaluations": "evaluation"}
 
@@ -37,10 +37,10 @@ def find_own_result(root: Path, found: list[Path]) -> Path | None:
     return folders[0] if folders else None
 
 
-def read_own_result(folder: Path, notes: Notes) -> tuple[list[Run], References]:
+def read_own_result(folder: Path, notes: Notes) -> tuple[list[ImportedRun], References]:
     facts = _read_facts(folder / "result.json", notes)
 
-    def read(path: Path, returns: str | None = None) -> list[Run]:
+    def read(path: Path, returns: str | None = None) -> list[ImportedRun]:
         source = Source.parse({"source": path, "returns": returns})
         grid = read_grid(path, source, notes)
         if returns and grid.cells.empty:
@@ -63,11 +63,11 @@ def read_own_result(folder: Path, notes: Notes) -> tuple[list[Run], References]:
     return runs, {as_name(env.name): env.normalise for env in facts.envs if env.normalise}
 
 
-def _read_facts(path: Path, notes: Notes) -> Facts:
+def _read_facts(path: Path, notes: Notes) -> ResultMetadata:
     if not path.is_file():
-        return Facts(name=path.parent.name)
+        return ResultMetadata(name=path.parent.name)
     try:
-        facts = Facts.model_validate_json(files.read_text(path, None, notes))
+        facts = ResultMetadata.model_validate_json(files.read_text(path, None, notes))
     except ValidationError:
         raise UserError(
             f"{path} is damaged, or is not rlverdict's. Give scores.csv itself as the source."

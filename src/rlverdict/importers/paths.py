@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import LAYOUT_WORDS, Source
+from rlverdict.config.source import LAYOUT_WORDS, Source
 from rlverdict.importers.files import stem
 from rlverdict.importers.grid import as_name
 from rlverdict.importers.notes import Notes

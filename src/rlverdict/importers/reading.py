@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import SettingError, UserError, did_you_mean
-from rlverdict.experiment.result import Tables, table
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.folders import list_files, runs_in_file, runs_in_folder
 from rlverdict.importers.naming import named_and_selected
 from rlverdict.importers.notes import Notes
 from rlverdict.importers.own_results import find_own_result, read_own_result
 from rlverdict.importers.references import References, read_references
-from rlverdict.importers.runs import Curve, Run
+from rlverdict.importers.runs import ImportedCurve, ImportedRun
 from rlverdict.importers.scoring import checked_cells, describe_scores
+from rlverdict.results.tables import Tables, table
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _read(source: Source) -> Imported:
     return Imported(tables, normalised, references, sentences)
 
 
-def _find_runs(source: Source, notes: Notes) -> tuple[list[Run], References]:
+def _find_runs(source: Source, notes: Notes) -> tuple[list[ImportedRun], References]:
     path = source.source
     if path.is_file():
         if path.name == "result.json" and path.with_name("scores.csv").is_file():
@@ -99,7 +99,7 @@ def _find_runs(source: Source, notes: Notes) -> tuple[list[Run], References]:
     return _within_limits(path, runs_in_folder(source, found, folders, notes)), {}
 
 
-def _within_limits(path: Path, found: Iterable[Run]) -> list[Run]:
+def _within_limits(path: Path, found: Iterable[ImportedRun]) -> list[ImportedRun]:
     runs, points = [], 0
     for run in found:
         runs.append(run)
@@ -109,7 +109,7 @@ def _within_limits(path: Path, found: Iterable[Run]) -> list[Run]:
     return runs
 
 
-def _is_normalised(runs: list[Run], source: Source) -> bool:
+def _is_normalised(runs: list[ImportedRun], source: Source) -> bool:
     normalised = next((run for run in runs if run.normalised), None)
     raw = next((run for run in runs if not run.normalised), None)
     if normalised and raw and not source.normalised:
@@ -123,7 +123,7 @@ def _is_normalised(runs: list[Run], source: Source) -> bool:
     return source.normalised or normalised is not None
 
 
-def _scores(numbered: list[tuple[int, Run]]) -> pd.DataFrame:
+def _scores(numbered: list[tuple[int, ImportedRun]]) -> pd.DataFrame:
     rows = []
     for number, run in numbered:
         outcome = run.outcome
@@ -132,11 +132,11 @@ def _scores(numbered: list[tuple[int, Run]]) -> pd.DataFrame:
     return table("scores", rows)
 
 
-def _curves(name: str, numbered: list[tuple[int, Run]]) -> pd.DataFrame:
+def _curves(name: str, numbered: list[tuple[int, ImportedRun]]) -> pd.DataFrame:
     having = [(number, run) for number, run in numbered if getattr(run.outcome, name)]
     if not having:
         return table(name)
-    curves: list[Curve] = [getattr(run.outcome, name) for _, run in having]
+    curves: list[ImportedCurve] = [getattr(run.outcome, name) for _, run in having]
     owners = pd.DataFrame(
         [(run.agent, run.env, number) for number, run in having], columns=["agent", "env", "run"]
     )
@@ -150,7 +150,7 @@ def _curves(name: str, numbered: list[tuple[int, Run]]) -> pd.DataFrame:
     return table(name, rows)
 
 
-def _episode_numbers(name: str, curve: Curve) -> np.ndarray:
+def _episode_numbers(name: str, curve: ImportedCurve) -> np.ndarray:
     """Training episodes count through the run, and evaluation episodes within a checkpoint."""
     if curve.episode is not None:
         return curve.episode

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers.formats import read_grid
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes, quoted

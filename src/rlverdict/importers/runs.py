@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 
 _MOST_LAST_EPISODES = 100
 
 
 @dataclass(frozen=True)
-class Curve:
+class ImportedCurve:
     """Returns in the order of `step`. Several evaluation episodes may share a step."""
 
     step: np.ndarray
@@ -25,12 +25,12 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ImportedOutcome:
     status: str
     score: float = math.nan
     steps: int | None = None
-    episodes: Curve | None = None
-    evaluations: Curve | None = None
+    episodes: ImportedCurve | None = None
+    evaluations: ImportedCurve | None = None
     basis: str = ""
     """How a curve gave the score, in words; empty where the data states the score."""
     points: int = 0
@@ -38,13 +38,13 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Run:
+class ImportedRun:
     agent: str
     env: str
     label: tuple[str, ...]
     """What tells it from the other runs of its agent and environment."""
     origin: str
-    outcome: Outcome
+    outcome: ImportedOutcome
     normalised: bool = False
 
 
@@ -53,8 +53,8 @@ def status_of(score: float) -> str:
 
 
 def outcome_of_curves(
-    source: Source, episodes: Curve | None = None, evaluations: Curve | None = None
-) -> Outcome:
+    source: Source, episodes: ImportedCurve | None = None, evaluations: ImportedCurve | None = None
+) -> ImportedOutcome:
     """Score a run by its last evaluation or else by its last training episodes."""
     episodes, evaluations = (c if c and len(c.value) else None for c in (episodes, evaluations))
     if evaluations and not (episodes and source.returns == "training"):
@@ -66,14 +66,14 @@ def outcome_of_curves(
         count, basis = _last_episodes(episodes, source.last_episodes)
         last = curve.value[-count:]
     else:
-        return Outcome("failed")
+        return ImportedOutcome("failed")
     with np.errstate(invalid="ignore", over="ignore"):
         score = float(last.mean())
     steps = int(curve.step[-1]) if curve.counts_steps and curve.step[-1] else None
-    return Outcome(status_of(score), score, steps, episodes, evaluations, basis, points)
+    return ImportedOutcome(status_of(score), score, steps, episodes, evaluations, basis, points)
 
 
-def _last_episodes(curve: Curve, wanted: int | None) -> tuple[int, str]:
+def _last_episodes(curve: ImportedCurve, wanted: int | None) -> tuple[int, str]:
     if curve.averaged:
         return 1, "the last logged running mean of its training returns, exploration included"
     if wanted is not None:

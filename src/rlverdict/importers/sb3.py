@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.formats import read_delimited
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes, brief
 from rlverdict.importers.numbers import read_counts, read_numbers
-from rlverdict.importers.runs import Curve
+from rlverdict.importers.runs import ImportedCurve
 
 _MONITOR_HEADER = re.compile(r'^"?#\s*\{.*', re.MULTILINE)
 
@@ -40,7 +40,7 @@ def log_grid(path: Path, text: str, columns: Collection[str], notes: Notes) -> G
 
 def read_monitors(
     paths: list[Path], source: Source, notes: Notes
-) -> tuple[Curve | None, str | None]:
+) -> tuple[ImportedCurve | None, str | None]:
     """The episodes of parallel environments, merged in the order in which they ended."""
     parts, env = [], None
     for path in paths:
@@ -68,7 +68,7 @@ def read_monitors(
         return None, env
     merged = np.concatenate(parts)
     _, value, length = merged[np.argsort(merged[:, 0], kind="stable")].T
-    return Curve(length.cumsum(), value, length), env
+    return ImportedCurve(length.cumsum(), value, length), env
 
 
 def _monitor_header(text: str) -> tuple[float, str | None]:
@@ -81,7 +81,7 @@ def _monitor_header(text: str) -> tuple[float, str | None]:
         return 0.0, None
 
 
-def read_evaluations(path: Path) -> Curve:
+def read_evaluations(path: Path) -> ImportedCurve:
     data = files.read_archive(path, "npz archive")
     with files.as_damage(path, "npz archive"), zipfile.ZipFile(data) as archive:
         names = {name.removesuffix(".npy") for name in archive.namelist()}
@@ -101,7 +101,7 @@ def read_evaluations(path: Path) -> Curve:
     order = np.argsort(step, kind="stable")
     has_lengths = lengths is not None and lengths.size == results.size
     length = lengths.ravel()[order] if lengths is not None and has_lengths else None
-    return Curve(step[order], results.ravel()[order], length)
+    return ImportedCurve(step[order], results.ravel()[order], length)
 
 
 def _read_array(path: Path, archive: zipfile.ZipFile, name: str) -> np.ndarray:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from rlverdict.common.errors import UserError, did_you_mean
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.events import read_scalars
 from rlverdict.importers.notes import Notes, quoted
 from rlverdict.importers.numbers import read_counts, read_numbers
-from rlverdict.importers.runs import Curve
+from rlverdict.importers.runs import ImportedCurve
 from rlverdict.importers.sb3 import log_grid
 
 _EVALUATION_TAGS = ("eval/mean_reward", "eval/return", "eval/episode_reward", "eval/score")
@@ -34,7 +34,7 @@ _STEP_COLUMNS = (
     "misc/total_timesteps",
 )
 
-Curves = tuple[Curve | None, Curve | None]
+Curves = tuple[ImportedCurve | None, ImportedCurve | None]
 """Training episodes and evaluations."""
 
 
@@ -82,7 +82,7 @@ def _choose_curves(
     source: Source,
     notes: Notes,
 ) -> Curves:
-    def first(tags: Sequence[str]) -> Curve | None:
+    def first(tags: Sequence[str]) -> ImportedCurve | None:
         tag = next((tag for tag in tags if tag in scalars and len(scalars[tag][0])), None)
         if tag is None:
             return None
@@ -91,8 +91,8 @@ def _choose_curves(
         order = np.argsort(step, kind="stable")
         if tag == _TAG_BY_EPISODE:
             notes.add("'{}' is logged by episode, so a step is an episode.", tag)
-            return Curve(step[order] + 1, value[order], counts_steps=False)
-        return Curve(step[order], value[order], averaged=tag in _AVERAGED_TAGS)
+            return ImportedCurve(step[order] + 1, value[order], counts_steps=False)
+        return ImportedCurve(step[order], value[order], averaged=tag in _AVERAGED_TAGS)
 
     if not scalars and offered:
         wanted = f"'{source.tag}'" if source.tag else "known to hold returns"

@@ -6,15 +6,15 @@ from itertools import groupby
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.wording import counted, listed
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers.notes import Notes
-from rlverdict.importers.runs import Run
+from rlverdict.importers.runs import ImportedRun
 
 # Logs end at the last whole episode or evaluation, so complete runs differ somewhat too.
 _SHORT = 0.75
 
 
-def checked_cells(runs: list[Run], source: Source, notes: Notes) -> list[list[Run]]:
+def checked_cells(runs: list[ImportedRun], source: Source, notes: Notes) -> list[list[ImportedRun]]:
     """Sorted `runs` grouped by agent and environment, with those that stopped early failed."""
     cells = [list(cell) for _, cell in groupby(runs, lambda run: (run.agent, run.env))]
     for cell in cells:
@@ -31,7 +31,7 @@ def checked_cells(runs: list[Run], source: Source, notes: Notes) -> list[list[Ru
     return cells
 
 
-def describe_scores(runs: list[Run]) -> list[str]:
+def describe_scores(runs: list[ImportedRun]) -> list[str]:
     counts = Counter(run.outcome.basis for run in runs if run.outcome.status == "ok")
     if len(counts) == 1:
         return [f"A run's score is {basis}." for basis in counts if basis]
@@ -47,13 +47,13 @@ def describe_scores(runs: list[Run]) -> list[str]:
     return sentences
 
 
-def _describe(run: Run) -> str:
+def _describe(run: ImportedRun) -> str:
     label = run.label[-1].replace("\\", "/").rpartition("/")[2] if run.label else "the only run"
     return f"{run.agent} on {run.env} ({label})"
 
 
-def _refuse_duplicates(cell: list[Run]) -> None:
-    seen: dict[tuple[str, ...], Run] = {}
+def _refuse_duplicates(cell: list[ImportedRun]) -> None:
+    seen: dict[tuple[str, ...], ImportedRun] = {}
     for run in cell:
         if run.label in seen:
             raise UserError(
@@ -64,7 +64,7 @@ def _refuse_duplicates(cell: list[Run]) -> None:
         seen[run.label] = run
 
 
-def _with_short_runs_failed(cell: list[Run], notes: Notes) -> list[Run]:
+def _with_short_runs_failed(cell: list[ImportedRun], notes: Notes) -> list[ImportedRun]:
     """A run that stopped early has no final score."""
     ends = sorted((r.outcome.steps or 0, r.outcome.points) for r in cell if r.outcome.basis)
     if not ends:
@@ -86,7 +86,7 @@ def _with_short_runs_failed(cell: list[Run], notes: Notes) -> list[Run]:
     return checked
 
 
-def _note_lengths(runs: list[Run], notes: Notes) -> None:
+def _note_lengths(runs: list[ImportedRun], notes: Notes) -> None:
     lengths: dict[tuple[str, str], list[int]] = {}
     for run in runs:
         steps, points = run.outcome.steps, run.outcome.points

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers import files
 from rlverdict.importers.columns import Roles, find_roles, result_rows
 from rlverdict.importers.curve_tables import (
@@ -20,7 +20,7 @@ from rlverdict.importers.curve_tables import (
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes, quoted
 from rlverdict.importers.numbers import read_counts, read_numbers
-from rlverdict.importers.runs import Outcome, Run, status_of
+from rlverdict.importers.runs import ImportedOutcome, ImportedRun, status_of
 from rlverdict.importers.vocabulary import folded, role_of
 from rlverdict.importers.wide import stack_columns
 
@@ -38,7 +38,7 @@ _STATUSES = {
 
 def runs_in_table(
     grid: Grid, source: Source, name: Namer, notes: Notes, is_one_run: bool = False
-) -> list[Run]:
+) -> list[ImportedRun]:
     """`is_one_run` says that the file is named after a run, so that its rows cannot be runs."""
     roles = find_roles(grid, source, notes)
     grid = result_rows(grid, roles, source, notes)
@@ -54,7 +54,9 @@ def runs_in_table(
         given = first.get("agent"), first.get("env")
         if given not in completed:
             completed[given] = name(*given)
-        runs.append(Run(*completed[given], label, grid.where(first["line"]), outcome, normalised))
+        runs.append(
+            ImportedRun(*completed[given], label, grid.where(first["line"]), outcome, normalised)
+        )
     return runs
 
 
@@ -148,4 +150,4 @@ def _stated_outcomes(grid: Grid, rows: pd.DataFrame, roles: Roles, notes: Notes)
         if status == "ok":
             status = "failed" if row["empty"] else status_of(row["score"])
         steps = None if np.isnan(row.get("step", np.nan)) else int(row["step"])
-        yield row, (*file, row["run"]), Outcome(status, row["score"], steps)
+        yield row, (*file, row["run"]), ImportedOutcome(status, row["score"], steps)

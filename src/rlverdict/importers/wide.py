@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.source import Source
+from rlverdict.config.source import Source
 from rlverdict.importers.columns import Roles
 from rlverdict.importers.grid import Grid
 from rlverdict.importers.notes import Notes, quoted

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.linear.softmax import Actor, draw, softmax
 from rlverdict.agents.linear.tile_coder import Floats, Indices, TileCoder, encode
 from rlverdict.envs import mountain_car, puddle_world
 from rlverdict.envs.layers import without_harmless_wrappers
 from rlverdict.envs.tables import TransitionTable, read_table
+from rlverdict.jit.compiled import compiled
 
 _PUDDLE_WORLD, _MOUNTAIN_CAR, _TABLE = range(3)
 _wade, _drive = compiled(puddle_world.wade), compiled(mountain_car.drive)

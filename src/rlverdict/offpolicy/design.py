@@ -18,18 +18,18 @@ from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.common.errors import Key, SettingError, UserError, under_key
 from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
+from rlverdict.config.limits import MOST_STORED_POLICIES
+from rlverdict.config.models import Experiment
+from rlverdict.config.offpolicy import Objective, OffPolicySpec
+from rlverdict.engine.groups import groups_of
 from rlverdict.envs.making import time_limit
-from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.identity import Identity, registration
-from rlverdict.experiment.runs import Cell
-from rlverdict.experiment.spec.limits import MOST_STORED_POLICIES
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.spec.offpolicy import Objective, OffPolicySpec
-from rlverdict.experiment.store.code_digest import Sources
-from rlverdict.experiment.store.fingerprint import to_json
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.rollouts import require_settable_state
 from rlverdict.offpolicy.slices import Array, Index
+from rlverdict.store.code_digest import Sources
+from rlverdict.store.fingerprint import to_json
+from rlverdict.store.identity import Identity, registration
+from rlverdict.store.runs import RunGroup
 
 _CHECKPOINT_INTERVAL, _HORIZON = 5000, 1000
 _LARGEST_ELEMENT = 2**31 - 2**20  # NumPy's limit on one element of a structured array, in bytes
@@ -41,7 +41,7 @@ _LEARNER = ("learn", "probabilities", "weights")
 
 @dataclass(frozen=True)
 class Configuration:
-    cell: Cell
+    group: RunGroup
     identity: Identity
     settings: dict[str, Any]
     """The hyperparameters in force, as JSON."""
@@ -49,16 +49,16 @@ class Configuration:
     """Of its weights."""
 
 
-def build_learner(cell: Cell, env: gym.Env, seed: int) -> Any:
+def build_learner(group: RunGroup, env: gym.Env, seed: int) -> Any:
     """An object with `learn(experience)`, `weights` and `probabilities(weights, observation)`."""
     with under_key("agent_class"):
-        named = import_dotted(cell.recipe.agent_class)
+        named = import_dotted(group.recipe.agent_class)
         cls: Any = getattr(named, "Learner", named)
         if not callable(cls) or Agent in getattr(cls, "__mro__", ()):
             raise UserError("cannot learn from recorded experience. See docs/offpolicy.md.")
     seeding = {"seed": seed} if "seed" in parameters_of(cls)[0] else {}
     with under_key("init_kwargs"):
-        learner = cls(env, **checked_arguments(cls, seeding | cell.recipe.init_kwargs, skip=1))
+        learner = cls(env, **checked_arguments(cls, seeding | group.recipe.init_kwargs, skip=1))
     for name in (name for name in _LEARNER if getattr(learner, name, None) is None):
         problem = f"an off-policy learner needs `{name}`. See docs/offpolicy.md."
         raise SettingError(("agent_class",), problem)
@@ -77,8 +77,8 @@ class Design:
         if every and self.steps > every * MOST_STORED_POLICIES:
             raise SettingError(("eval_every",), "would store too many policies; raise it.")
         self.checkpoints = (*range(0, self.steps, every or self.steps), self.steps)
-        cells = cells_of(experiment)
-        self.cell = cells[0]
+        groups = groups_of(experiment)
+        self.group = groups[0]
         """For all that the configurations have in common, such as the environment."""
         with under_key("statistics"):
             experiment.statistics.check_names(experiment.agents, self.env_names.values())
@@ -86,7 +86,7 @@ class Design:
                 {**dict(experiment.statistics), "paired": True}
             )
         with under_key("train_env"):
-            env = self.cell.recipe.env.make()
+            env = self.group.recipe.env.make()
         with closing(env):
             with under_key("train_env"):
                 self.experience_type = experience.experience_type(env)
@@ -98,13 +98,13 @@ class Design:
                 "excursion_starts": self._brought("excursion_starts", env),
             }
             code_of = cache(Sources)  # reading the source takes longer than ACE takes to learn
-            self.configurations = [_configuration(cell, env, code_of) for cell in cells]
+            self.configurations = [_configuration(group, env, code_of) for group in groups]
         self.weights_shape = self._common_shape()
 
     @property
     def env_names(self) -> dict[Objective, str]:
         """Each objective is reported as an environment of its own."""
-        return {name: f"{self.cell.env}/{name}" for name in self.spec.objectives}
+        return {name: f"{self.group.env}/{name}" for name in self.spec.objectives}
 
     def rollouts(self, objective: Objective) -> int:
         return self.experiment.n_sim if objective == "episodic" else self.spec.n_excursions
@@ -125,8 +125,8 @@ class Design:
             experience.sample_action(chances, len(experience.actions_of(env)), 0)
 
     def _checked_horizon(self, train_env: gym.Env) -> int:
-        with under_key(*self.cell.env_keys["eval"]):
-            env = self.cell.evaluation.env.make()
+        with under_key(*self.group.env_keys["eval"]):
+            env = self.group.evaluation.env.make()
         with closing(env):
             with under_key("eval_env"):
                 is_alike = experience.experience_type(env) == self.experience_type
@@ -138,7 +138,7 @@ class Design:
             if "excursions" in self.spec.objectives:
                 with under_key("offpolicy", "objectives"):
                     require_settable_state(env)
-            limit, wanted = time_limit(env), self.cell.evaluation.horizon
+            limit, wanted = time_limit(env), self.group.evaluation.horizon
         return min(filter(None, (limit, wanted)), default=_HORIZON)
 
     def _brought(self, source: str, env: gym.Env) -> Array | None:
@@ -184,10 +184,10 @@ def _size(experiment: Experiment) -> tuple[int, int]:
     return experiment.n_fit, experiment.budget.steps
 
 
-def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Sources]) -> Configuration:
-    with under_key("agents", cell.declared_as):
+def _configuration(group: RunGroup, env: gym.Env, code_of: Callable[..., Sources]) -> Configuration:
+    with under_key("agents", group.declared_as):
         try:
-            learner = build_learner(cell, env, 0)
+            learner = build_learner(group, env, 0)
             shape = np.asarray(learner.weights, np.float64).shape
         except UserError:
             raise
@@ -197,13 +197,13 @@ def _configuration(cell: Cell, env: gym.Env, code_of: Callable[..., Sources]) ->
             problem = "all learners share one stream; give train_env max_episode_steps instead."
             raise SettingError(("init_kwargs", "horizon"), problem)
     own: Any = getattr(learner, "settings", None)
-    settings = dict(own) if hasattr(own, "model_dump") else cell.recipe.init_kwargs
-    recipe = cell.recipe
+    settings = dict(own) if hasattr(own, "model_dump") else group.recipe.init_kwargs
+    recipe = group.recipe
     if isinstance(own, FrozenModel):  # typed settings count by their values, however written
         recipe = recipe.model_copy(update={"init_kwargs": _as_validated(recipe.init_kwargs, own)})
     registered = registration(recipe.env)
-    identity = Identity.of(recipe, registered, folders=cell.folders, sources_of=code_of)
-    return Configuration(cell, identity, to_json(settings), shape)
+    identity = Identity.of(recipe, registered, folders=group.folders, sources_of=code_of)
+    return Configuration(group, identity, to_json(settings), shape)
 
 
 def _as_validated(arguments: dict[str, Any], settings: FrozenModel) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from rlverdict.agents.training_env import checked_copy, checked_reward
 from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.dotted import import_dotted
 from rlverdict.common.errors import UserError, under_key
-from rlverdict.experiment.spec.environment import Component
+from rlverdict.config.environment import Component
 from rlverdict.offpolicy.slices import Array
 
 Behaviour = tuple[float, ...] | Component | None

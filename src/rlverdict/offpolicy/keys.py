@@ -14,26 +14,26 @@ from typing import Any
 
 from rlverdict.common.files import write_whole
 from rlverdict.common.names import folder_name
-from rlverdict.experiment.cells import cells_named
-from rlverdict.experiment.identity import Identity, registration
-from rlverdict.experiment.inputs.values import Input
-from rlverdict.experiment.inputs.versions import Version
-from rlverdict.experiment.reasons import FORCED, have_changed
-from rlverdict.experiment.reuse import Reuse
-from rlverdict.experiment.runs import Cell
-from rlverdict.experiment.spec.environment import EnvSpec
-from rlverdict.experiment.store import release_1
-from rlverdict.experiment.store.fingerprint import digest
+from rlverdict.config.environment import EnvSpec
+from rlverdict.engine.groups import groups_named
+from rlverdict.engine.reasons import FORCED, have_changed
+from rlverdict.engine.reuse import Reuse
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design, build_learner
-from rlverdict.offpolicy.work import Learn, Record, Work
+from rlverdict.offpolicy.work import Learn, Recording, Work
+from rlverdict.store import release_1
+from rlverdict.store.fingerprint import digest
+from rlverdict.store.identity import Identity, registration
+from rlverdict.store.inputs.values import Input
+from rlverdict.store.inputs.versions import Version
+from rlverdict.store.runs import RunGroup
 
 _FORMAT = 1
-"""Part of every key. Raise it when a release records, stores or scores differently."""
+"""StudyPart of every key. Raise it when a release records, stores or scores differently."""
 
 
 @dataclass
-class Part:
+class StudyPart:
     """The recording, the scoring, or the learning of one entry of `agents:`."""
 
     activity: str
@@ -56,21 +56,21 @@ class StudyKeys:
     def __init__(self, design: Design, reuse: Reuse, retrain: Collection[str] = ()) -> None:
         self._design, self._reuse = design, reuse
         self._folder = PurePosixPath("offpolicy", folder_name(design.experiment.name))
-        cell, depends_on = design.cell, design.experiment.depends_on
+        group, depends_on = design.group, design.experiment.depends_on
         forced = {
-            c.declared_as for c in cells_named(retrain, [c.cell for c in design.configurations])
+            c.declared_as for c in groups_named(retrain, [c.group for c in design.configurations])
         }
-        is_all_forced = not {"all", cell.env}.isdisjoint(retrain)
+        is_all_forced = not {"all", group.env}.isdisjoint(retrain)
 
-        env = cell.recipe.env
+        env = group.recipe.env
         env = env.model_copy(update={"depends_on": (*env.depends_on, *depends_on)})
         recorded = _FORMAT, env, registration(env), design.spec.behaviour
-        scored = cell.evaluation.env, registration(cell.evaluation.env)
+        scored = group.evaluation.env, registration(group.evaluation.env)
         self.recording, self.scoring = (
-            self._part(activity, Identity.of(*settings, folders=cell.folders), "", is_all_forced)
+            self._part(activity, Identity.of(*settings, folders=group.folders), "", is_all_forced)
             for activity, settings in (("Recording", recorded), ("Scoring", scored))
         )
-        firsts = {each.cell.declared_as: each for each in reversed(design.configurations)}
+        firsts = {each.group.declared_as: each for each in reversed(design.configurations)}
         self._learning = {
             name: self._part(f"Training {name}", each.identity, name, name in forced)
             for name, each in firsts.items()
@@ -83,7 +83,7 @@ class StudyKeys:
         is_from_release_1 = self._aliases.with_name("policies.done.npy").exists() or any(
             reuse.store.root.parent.glob(f"05_model_input/{self._folder.name}/*.done.npy")
         )
-        self._seeds: list[tuple[Part, frozenset[Input]]] = []
+        self._seeds: list[tuple[StudyPart, frozenset[Input]]] = []
         if self._aliases.exists():
             self._old_keys = json.loads(self._aliases.read_bytes())
         else:
@@ -91,14 +91,14 @@ class StudyKeys:
         for part in (self.recording, self.scoring):
             part.key = self._key(part.identity, part)
         self.configurations = [
-            self._key(each.identity, self._learning[each.cell.declared_as])
+            self._key(each.identity, self._learning[each.group.declared_as])
             for each in design.configurations
         ]
 
-    def part_of(self, work: Work) -> Part:
+    def part_of(self, work: Work) -> StudyPart:
         if isinstance(work, Learn):
-            return self._learning[work.cell.declared_as]
-        return self.recording if isinstance(work, Record) else self.scoring
+            return self._learning[work.group.declared_as]
+        return self.recording if isinstance(work, Recording) else self.scoring
 
     def remarks(self) -> list[str]:
         return [
@@ -120,46 +120,46 @@ class StudyKeys:
         if not self._aliases.exists():
             write_whole(self._aliases, json.dumps(self._old_keys).encode())
 
-    def _parts(self) -> list[Part]:
+    def _parts(self) -> list[StudyPart]:
         return [self.recording, *self._learning.values(), self.scoring]
 
-    def _part(self, activity: str, identity: Identity, entry: str, is_forced: bool) -> Part:
+    def _part(self, activity: str, identity: Identity, entry: str, is_forced: bool) -> StudyPart:
         # An entry's record must outlast changes to its grid, as its slices do.
         name = digest(str(self._folder), activity, identity.key if not entry else "")
         generation = self._reuse.generation(name, is_forced)
         place = self._folder / f"{name}-{generation}"
-        version = self._reuse.version(place, self._design.cell)
+        version = self._reuse.version(place, self._design.group)
         suffix = "" if version.name == f"{name}-0" else version.name
-        return Part(activity, identity, version, self._reuse.store.root, is_forced, suffix)
+        return StudyPart(activity, identity, version, self._reuse.store.root, is_forced, suffix)
 
-    def _key(self, identity: Identity, part: Part) -> str:
+    def _key(self, identity: Identity, part: StudyPart) -> str:
         if part.suffix:
             return digest(identity.key, part.suffix)
         return self._old_keys.get(identity.key, identity.key)
 
     def _adopt(self, recorded: Any, scored: Any) -> dict[str, str]:
         """Release 1's key for each of today's. Its slices hold only digests of them."""
-        design, cell, python = self._design, self._design.cell, release_1.this_python()
+        design, group, python = self._design, self._design.group, release_1.this_python()
         found = [(self.recording.identity, release_1.keys(*recorded))]
         found.append((self.scoring.identity, release_1.keys(*scored)))
         for each in design.configurations:
-            settings = each.cell.recipe, registration(each.cell.recipe.env)
+            settings = each.group.recipe, registration(each.group.recipe.env)
             found.append((each.identity, release_1.keys_of_configuration(*settings)))
-        cells = {each.cell.declared_as: each.cell for each in design.configurations}
-        probes: list[tuple[Part, Callable[[], None]]] = [
-            (self.recording, partial(self._try, cell.recipe.env, None)),
-            (self.scoring, partial(self._try, cell.evaluation.env, None)),
+        groups = {each.group.declared_as: each.group for each in design.configurations}
+        probes: list[tuple[StudyPart, Callable[[], None]]] = [
+            (self.recording, partial(self._try, group.recipe.env, None)),
+            (self.scoring, partial(self._try, group.evaluation.env, None)),
             *(
-                (p, partial(self._try, cell.recipe.env, cells[n]))
+                (p, partial(self._try, group.recipe.env, groups[n]))
                 for n, p in self._learning.items()
             ),
         ]
         for part, probe in probes:
-            inputs = self._reuse.adoption.inputs(part.version.name, part.identity, cell, probe)
+            inputs = self._reuse.adoption.inputs(part.version.name, part.identity, group, probe)
             self._seeds.append((part, inputs or frozenset()))
         return {now.key: old[python] for now, old in found if now.is_as_in_release_1}
 
-    def _try(self, spec: EnvSpec, learner: Cell | None) -> None:
+    def _try(self, spec: EnvSpec, learner: RunGroup | None) -> None:
         with closing(spec.make()) as env:
             if learner is not None:
                 build_learner(learner, env, 0)

@@ -11,21 +11,21 @@ import numpy as np
 
 from rlverdict.common.errors import UserError, under_key
 from rlverdict.common.names import folder_name
-from rlverdict.experiment.engine import NotFitted
-from rlverdict.experiment.facts import Failure, RunCounts
-from rlverdict.experiment.inputs.recorder import recording
-from rlverdict.experiment.launchers.base import Launcher, Lost, Task
-from rlverdict.experiment.reuse import Reuse
-from rlverdict.experiment.runs import derive_seed
-from rlverdict.experiment.spec.offpolicy import Objective
-from rlverdict.experiment.store.fingerprint import digest
-from rlverdict.experiment.store.run_store import RunStore
+from rlverdict.config.offpolicy import Objective
+from rlverdict.engine.launchers.base import Launcher, Task, WorkerFailure
+from rlverdict.engine.reuse import Reuse
+from rlverdict.engine.scheduler import NotFitted
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design
-from rlverdict.offpolicy.journey import WorkJourney
 from rlverdict.offpolicy.keys import StudyKeys
+from rlverdict.offpolicy.remote import RemoteWork
 from rlverdict.offpolicy.slices import Array, Index, SliceFile
-from rlverdict.offpolicy.work import Ending, Learn, Record, Score, Work
+from rlverdict.offpolicy.work import Ending, Learn, Recording, Score, Work
+from rlverdict.results.metadata import Failure, RunCounts
+from rlverdict.store.fingerprint import digest
+from rlverdict.store.inputs.recorder import recording
+from rlverdict.store.run_store import RunStore
+from rlverdict.store.runs import derive_seed
 
 Track = Callable[[str, Iterator[Any], int], Iterable[Any]]
 """Passes on a stage's results as they come, given its title and their number."""
@@ -71,8 +71,8 @@ class Sweep:
         missing = file.arrange(keys, dtype, (design.n_runs, n_rows), lambda array: None)
         if (rows := design.files[source]) is not None:
             with (
-                recording(design.cell.project, self.keys.recording.identity) as recorder,
-                closing(design.cell.recipe.env.make()) as env,
+                recording(design.group.project, self.keys.recording.identity) as recorder,
+                closing(design.group.recipe.env.make()) as env,
                 under_key("offpolicy", source),
             ):
                 policy = experience.behaviour_policy(design.spec.behaviour, env)
@@ -83,8 +83,8 @@ class Sweep:
                     file.records("r+")["key"][index] = keys[index]
             return file
         spacing = None if source == "experience" else design.spec.excursion_spacing
-        common = design.cell, self.keys.recording.identity, design.spec.behaviour, spacing
-        works = [Record(file, index, self.seed(source, *index), *common) for index in missing]
+        common = design.group, self.keys.recording.identity, design.spec.behaviour, spacing
+        works = [Recording(file, index, self.seed(source, *index), *common) for index in missing]
         for (run,), failure in self._perform(source.replace("_", " ").capitalize(), works, keys):
             raise UserError(
                 f"recording the {source.replace('_', ' ')} of run {run} failed near step "
@@ -101,7 +101,7 @@ class Sweep:
         for c, run in self._arrange(file, keys, checkpoint, ()):
             each, seed = design.configurations[c], self.seed("learning", run)
             works.append(
-                Learn(file, (c, run), seed, each.cell, each.identity, source, design.checkpoints)
+                Learn(file, (c, run), seed, each.group, each.identity, source, design.checkpoints)
             )
         self._trained, self._n_slices = {work.index for work in works}, keys.size
         self._perform("Learning", works, keys, may_diverge=True)
@@ -123,7 +123,7 @@ class Sweep:
                         file,
                         (c, run),
                         seed,
-                        each.cell,
+                        each.group,
                         each.identity,
                         policies,
                         starts,
@@ -150,8 +150,8 @@ class Sweep:
             digest(key.decode(), design.checkpoints, self.seed("learning", run))
             for run, key in enumerate(self._source_keys("experience"))
         ]
-        cells = self.keys.configurations
-        return np.array([[digest(cell, run) for run in runs] for cell in cells], "S16")
+        groups = self.keys.configurations
+        return np.array([[digest(group, run) for run in runs] for group in groups], "S16")
 
     def performance_keys(self, objective: Objective) -> Array:
         design = self.design
@@ -194,7 +194,7 @@ class Sweep:
     @cached_property
     def _parameters(self) -> Array:
         """Numbers as floats, NaN where a configuration has none; anything else as text."""
-        rows = [{**each.settings, "name": each.cell.agent} for each in self.design.configurations]
+        rows = [{**each.settings, "name": each.group.agent} for each in self.design.configurations]
         columns = {}
         for name in dict.fromkeys(["name", *(name for row in rows for name in row)]):
             values = [row.get(name) for row in rows]
@@ -222,7 +222,7 @@ class Sweep:
                 work,
                 retries=experiment.retries,
                 longest_silence=experiment.time_limit,
-                pack=partial(WorkJourney, work, envs | work.code.dotted_names),
+                pack=partial(RemoteWork, work, envs | work.code.dotted_names),
             )
             for work in works
         ]
@@ -230,7 +230,7 @@ class Sweep:
         with closing(self._launcher.map(tasks)) as endings:
             for position, ending in self._track(title, endings, len(tasks)):
                 work: Work = works[position]
-                if isinstance(ending, Lost):
+                if isinstance(ending, WorkerFailure):
                     lost = Failure(status="failed", message=ending.reason, seed=work.seed, step=0)
                     ending = Ending(0, lost)
                 failure = ending.failure

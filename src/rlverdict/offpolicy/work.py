@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from rlverdict.agents.history import Diverged
-from rlverdict.experiment.facts import Failure
-from rlverdict.experiment.identity import Identity
-from rlverdict.experiment.inputs.recorder import recording
-from rlverdict.experiment.inputs.values import Input, Project
-from rlverdict.experiment.provenance import versions_in_use
-from rlverdict.experiment.running.job import failure_of
-from rlverdict.experiment.running.messages import Channel, Stopped
-from rlverdict.experiment.running.randomness import borrowed_globals
-from rlverdict.experiment.runs import Cell, derive_seed
-from rlverdict.experiment.user_code import refuse_edited_code, search_beside
+from rlverdict.common.randomness import borrowed_globals
+from rlverdict.engine.jobs.job import failure_of
+from rlverdict.engine.jobs.messages import Channel, Stopped
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import build_learner
 from rlverdict.offpolicy.rollouts import Rollouts
 from rlverdict.offpolicy.slices import Array, Index, SliceFile, corner
+from rlverdict.results.metadata import Failure
+from rlverdict.results.provenance import versions_in_use
+from rlverdict.store.identity import Identity
+from rlverdict.store.inputs.recorder import recording
+from rlverdict.store.inputs.values import Input, Project
+from rlverdict.store.runs import RunGroup, derive_seed
+from rlverdict.store.user_code import refuse_edited_code, search_beside
 
 _ROWS_AT_ONCE = 1000
 
@@ -43,7 +43,7 @@ class Work:
     target: SliceFile
     index: Index
     seed: int
-    cell: Cell
+    group: RunGroup
     code: Identity
 
     @property
@@ -76,10 +76,10 @@ class Work:
         channel.send(None)  # starts the clock of `time_limit`
         failure, inputs = None, frozenset[Input]()
         try:
-            search_beside(self.cell.folders)
+            search_beside(self.group.folders)
             refuse_edited_code(self.code.dotted_names, self.code.modules)
             target, *arrays = open_arrays()
-            with recording(project or self.cell.project, self.code) as recorder:
+            with recording(project or self.group.project, self.code) as recorder:
                 try:
                     with borrowed_globals(self.seed):
                         self.fill(target, reached, *arrays)
@@ -95,14 +95,14 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Record(Work):
+class Recording(Work):
     """One run's experience or, given a `spacing`, its excursion starts."""
 
     behaviour: experience.Behaviour
     spacing: int | None
 
     def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
-        with closing(self.cell.recipe.env.make()) as env:
+        with closing(self.group.recipe.env.make()) as env:
             rows = experience.stream(
                 env, experience.behaviour_policy(self.behaviour, env), self.seed
             )
@@ -129,8 +129,8 @@ class Learn(Work):
     def fill(self, target: Any, reached: Reached, *inputs: Any) -> None:
         [rows] = inputs
         target["timesteps"] = self.checkpoints
-        with closing(self.cell.recipe.env.make()) as env:
-            learner = build_learner(self.cell, env, self.seed)
+        with closing(self.group.recipe.env.make()) as env:
+            learner = build_learner(self.group, env, self.seed)
             shape = np.shape(learner.weights)
             for k, (start, end) in enumerate(pairwise((0, *self.checkpoints))):
                 reached(end)
@@ -162,10 +162,10 @@ class Score(Work):
         stored, starts = inputs[0], inputs[1]["s_t"] if self.starts else None
         returns = np.empty(target.shape)
         with (
-            closing(self.cell.recipe.env.make()) as train_env,
-            closing(self.cell.evaluation.env.make()) as env,
+            closing(self.group.recipe.env.make()) as train_env,
+            closing(self.group.evaluation.env.make()) as env,
         ):
-            learner = build_learner(self.cell, train_env, self.seed)
+            learner = build_learner(self.group, train_env, self.seed)
             shape = np.shape(learner.weights)
             rollouts = Rollouts(learner, env, self.horizon, target.shape[1], starts, self.seed)
             for k, step in enumerate(stored["timesteps"].tolist()):

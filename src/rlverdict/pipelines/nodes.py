@@ -6,14 +6,14 @@ import pandas as pd
 
 from rlverdict import report
 from rlverdict.common.names import spreadsheet_text
-from rlverdict.experiment.fitted import FittedAgents
-from rlverdict.experiment.result import Result
-from rlverdict.experiment.store.fingerprint import to_json
-from rlverdict.experiment.tabulate import scores_of
-from rlverdict.pipelines.invocation import Group, Invocation
+from rlverdict.engine.fitted import FittedAgents
+from rlverdict.engine.tabulate import scores_of
+from rlverdict.pipelines.evaluation import gathering as results
+from rlverdict.project.command import Group, Invocation
+from rlverdict.report.planned_figures import PlannedFigures
+from rlverdict.results.tables import Result
 from rlverdict.stats.analysis import Analysis
-from rlverdict.workflow import results
-from rlverdict.workflow.figures import PlannedFigures
+from rlverdict.store.fingerprint import to_json
 
 Json = dict[str, Any]
 
@@ -25,10 +25,10 @@ def read_experiment(invocation: Invocation) -> Json:
 
 
 def check(invocation: Invocation) -> list[Any]:
-    from rlverdict.workflow.forecast import print_forecast
-    from rlverdict.workflow.rehearsal import rehearse
+    from rlverdict.pipelines.check.dry_run import dry_runs_of
+    from rlverdict.pipelines.check.forecast import print_forecast
 
-    rehearsals = rehearse(invocation.comparison)
+    rehearsals = dry_runs_of(invocation.comparison)
     print_forecast(invocation.console, invocation.comparison, rehearsals)
     return rehearsals
 
@@ -37,7 +37,7 @@ def tune(invocation: Invocation, agent: str, experiment: Json) -> Json:
     tuned = invocation.comparison.tuned.get(agent)
     if tuned is None:
         return {"agent": agent, "chosen": {}}
-    facts = tuned.facts
+    facts = tuned.metadata
     if invocation.tracker is not None:
         invocation.tracker.tuned(facts)
     values = ", ".join(
@@ -50,7 +50,7 @@ def tune(invocation: Invocation, agent: str, experiment: Json) -> Json:
 
 def plan_runs(invocation: Invocation, experiment: Json, *tuned: Json) -> Json:
     runs = invocation.comparison.plan.runs
-    n_fit = {run.cell.agent: run.index + 1 for run in runs}
+    n_fit = {run.group.agent: run.index + 1 for run in runs}
     return {"n_fit": n_fit, "run_folders": [str(run.folder) for run in runs]}
 
 
@@ -77,7 +77,7 @@ def read_source(invocation: Invocation) -> list[Any]:
 
 
 def with_tables(invocation: Invocation, result: Result) -> list[Any]:
-    invocation.request.result_folder.make_way_for(result.facts.digest)
+    invocation.request.result_folder.make_way_for(result.metadata.digest)
     tables = result.tables
     scores = for_spreadsheets(tables.scores)
     return [result, scores, tables.episodes, tables.evaluations, tables.scalars]
@@ -89,7 +89,7 @@ def compute_statistics(invocation: Invocation, result: Result) -> list[Any]:
         result,
         request.subject.statistics,
         sequential=None if request.source else invocation.comparison.plan.sequential,
-        extended=results.extends_an_earlier_result(result.facts, request.result_folder),
+        extended=results.extends_an_earlier_result(result.metadata, request.result_folder),
     )
     return [analysis, for_spreadsheets(analysis.summary), for_spreadsheets(analysis.pairs)]
 
@@ -105,12 +105,12 @@ def write_report(
     """`result.json` comes last, so that a result which has one is whole."""
     page = report.render_page(result, analysis, charts)
     invocation.reported = result, analysis
-    record = result.facts.model_dump(mode="json")
+    record = result.metadata.model_dump(mode="json")
     return [page, report.latex_table(analysis), report.markdown_table(analysis), record]
 
 
 def record_videos(invocation: Invocation, result: Result) -> dict[str, bytes]:
-    from rlverdict.workflow import videos
+    from rlverdict.pipelines.evaluation import videos
 
     comparison = invocation.comparison
     return videos.record_videos(comparison.finish(comparison.plan.runs))

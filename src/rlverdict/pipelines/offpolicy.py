@@ -11,19 +11,20 @@ import pandas as pd
 
 from rlverdict import report
 from rlverdict.common.wording import counted
-from rlverdict.experiment.facts import RunCounts
-from rlverdict.experiment.result import Result
-from rlverdict.experiment.spec.offpolicy import Objective
+from rlverdict.config.offpolicy import Objective
+from rlverdict.engine.launchers.choice import make_launcher
 from rlverdict.pipelines import nodes
-from rlverdict.pipelines.invocation import Group, Invocation
+from rlverdict.pipelines.evaluation.gathering import judge
+from rlverdict.project.command import Group, Invocation
+from rlverdict.report.planned_figures import PlannedFigures
+from rlverdict.results.metadata import RunCounts
+from rlverdict.results.tables import Result
 from rlverdict.stats.analysis import Analysis
 from rlverdict.stats.notes import ONE_BY_ONE
-from rlverdict.workflow.figures import PlannedFigures
-from rlverdict.workflow.results import judge
 
 if TYPE_CHECKING:
+    from rlverdict.offpolicy.results import SweepResults
     from rlverdict.offpolicy.sweep import Sweep
-    from rlverdict.workflow.offpolicy import Findings
 
 
 class OffPolicyInvocation(Invocation):
@@ -35,16 +36,16 @@ class OffPolicyInvocation(Invocation):
         from rlverdict.offpolicy.sweep import Sweep
 
         design, options = Design(self.experiment), self.request.options
-        launcher = self._cleanup.enter_context(closing(options.make_launcher(self._bar.remarked)))
-        keys = StudyKeys(design, self._engine.reuse, self.request.retrain)
+        launcher = self._cleanup.enter_context(closing(make_launcher(options, self._bar.remarked)))
+        keys = StudyKeys(design, self._scheduler.reuse, self.request.retrain)
         self.sweep = Sweep(design, options.output_dir, launcher, self._bar.track, keys)
 
     def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
         super().begin(fits, evaluations)
         if self._pipeline != "check":
             for line in self.sweep.keys.remarks():
-                self._engine.remark(line)
-            self._engine.commit()
+                self._scheduler.remark(line)
+            self._scheduler.commit()
 
     def require_fitted(self) -> None:
         self.sweep.require_policies()
@@ -52,10 +53,10 @@ class OffPolicyInvocation(Invocation):
     begin_scoring = require_fitted
 
     @cached_property
-    def findings(self) -> "Findings":
-        from rlverdict.workflow.offpolicy import Findings
+    def findings(self) -> "SweepResults":
+        from rlverdict.offpolicy.results import SweepResults
 
-        return Findings(self.sweep)
+        return SweepResults(self.sweep)
 
     def counts_so_far(self) -> RunCounts:
         return RunCounts() if self._pipeline == "check" else self.sweep.counts()
@@ -106,7 +107,9 @@ def compute_statistics(invocation: OffPolicyInvocation, result: Result) -> list[
     # Objectives stand as environments here, and are never to be combined.
     analysis = replace(analysis, notes=[note for note in analysis.notes if note != ONE_BY_ONE])
     summary, every = analysis.summary, findings.description.summary
-    chosen = [findings.chosen[cell] for cell in zip(summary["agent"], summary["env"], strict=True)]
+    chosen = [
+        findings.chosen[group] for group in zip(summary["agent"], summary["env"], strict=True)
+    ]
     every = every[~every["agent"].isin(summary["agent"])]
     parts = [summary.assign(configuration=chosen), every.assign(configuration=every["agent"])]
     both = pd.concat(parts, ignore_index=True)
@@ -130,5 +133,7 @@ def write_report(
     whole = invocation.findings.whole
     page = report.render_page(result, analysis, charts, (whole, invocation.findings.description))
     invocation.reported = result, analysis
-    record = whole.facts.model_copy(update={"cells": result.facts.cells}).model_dump(mode="json")
+    record = whole.metadata.model_copy(update={"cells": result.metadata.cells}).model_dump(
+        mode="json"
+    )
     return [page, report.latex_table(analysis), report.markdown_table(analysis), record]

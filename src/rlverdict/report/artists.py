@@ -104,12 +104,12 @@ def _draw_mark(axes: Axes, mark: charts.Mark, size: float) -> None:
     match mark:
         case charts.Line():
             _draw_line(axes, mark, size)
-        case charts.Rule():
+        case charts.ReferenceLine():
             (axes.axvline if mark.axis == "x" else axes.axhline)(mark.at, **_rule(mark.style))
         case charts.Points():
             look = _dots(mark.style, size * (3 if mark.faint else 4.5))
             axes.plot(mark.x, mark.y, alpha=0.45 if mark.faint else 1, **look)
-        case charts.Estimate():
+        case charts.PlottedEstimate():
             along, across = [mark.low, mark.value, mark.high], [mark.at] * 3
             x, y = (along, across) if mark.axis == "x" else (across, along)
             look = _dots(mark.style, 5 * size) | {"linestyle": "-", "markeredgecolor": "white"}

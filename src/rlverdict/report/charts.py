@@ -48,7 +48,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Rule:
+class ReferenceLine:
     """A reference line across the panel, where `axis` has the value `at`."""
 
     style: Style
@@ -66,7 +66,7 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PlottedEstimate:
     """A value on `axis` with its interval, placed `at` a position on the other axis."""
 
     style: Style
@@ -114,7 +114,7 @@ class RowNote:
     colour: str
 
 
-Mark = Line | Rule | Points | Estimate | Bars | Cells | RowNote
+Mark = Line | ReferenceLine | Points | PlottedEstimate | Bars | Cells | RowNote
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import fields, replace
 from typing import NamedTuple
 
-from rlverdict.experiment.result import Result, Tables
 from rlverdict.report import scope
+from rlverdict.results.tables import Result, Tables
 from rlverdict.stats import Analysis
 
 FEATURED = 10
@@ -21,7 +21,7 @@ def featured(result: Result, analysis: Analysis) -> Featured:
     """The rows of the featured agents. Their verdicts keep the whole family's correction."""
     if not scope.is_crowded(analysis):
         return Featured(result, analysis)
-    chosen, facts = _choose(result, analysis), result.facts
+    chosen, facts = _choose(result, analysis), result.metadata
     frames = (getattr(result.tables, field.name) for field in fields(Tables))
     tables = Tables(*(frame[frame["agent"].isin(chosen)] for frame in frames))
     # They come first, because an agent's position gives its colour.
@@ -47,7 +47,7 @@ def featured(result: Result, analysis: Analysis) -> Featured:
 def _choose(result: Result, analysis: Analysis) -> set[str]:
     """The baseline, then the best of each sweep and the agents outside sweeps, then the rest."""
     ranking = scope.ranking(analysis)
-    sweep_of = {agent.name: agent.sweep for agent in result.facts.agents}
+    sweep_of = {agent.name: agent.sweep for agent in result.metadata.agents}
     leaders: dict[str, str] = {}
     for agent in ranking:
         leaders.setdefault(sweep_of.get(agent) or agent, agent)

@@ -27,7 +27,7 @@ def plotly_panel(panel: charts.Panel, small: bool) -> Json:
         "hovermode": "closest",
         "xaxis": _axis(panel.x),
         "yaxis": _axis(panel.y),
-        "shapes": [_shape(mark) for mark in panel.marks if isinstance(mark, charts.Rule)],
+        "shapes": [_shape(mark) for mark in panel.marks if isinstance(mark, charts.ReferenceLine)],
     }
     _arrange(layout, panel)
     return {"data": [trace for mark in panel.marks for trace in _traces(mark)], "layout": layout}
@@ -157,7 +157,7 @@ def _annotation(note: charts.RowNote) -> Json:
     }
 
 
-def _shape(rule: charts.Rule) -> Json:
+def _shape(rule: charts.ReferenceLine) -> Json:
     along, across = ("y", "x") if rule.axis == "x" else ("x", "y")
     dash = "longdash" if rule.style.dash == "solid" else rule.style.dash
     return {
@@ -181,14 +181,14 @@ def _traces(mark: charts.Mark) -> list[Json]:
             points = _dots(mark.style, 6 if mark.faint else 9, list(mark.hover))
             opacity = 0.5 if mark.faint else 1
             return [points | {"x": _numbers(mark.x), "y": _numbers(mark.y), "opacity": opacity}]
-        case charts.Estimate():
+        case charts.PlottedEstimate():
             return [_estimate(mark)]
         case charts.Bars():
             bars = {"type": "bar", "orientation": "h", "width": 0.6, "hoverinfo": "x"}
             return [bars | {"x": _numbers(mark.lengths), "marker": {"color": mark.style.colour}}]
         case charts.Cells():
             return _cells(mark)
-        case charts.Rule():
+        case charts.ReferenceLine():
             # A shape does not stretch its axis; an unseen point does.
             unseen = {
                 "mode": "markers",
@@ -216,7 +216,7 @@ def _dots(style: charts.Style, size: int, hover: list[str]) -> Json:
     }
 
 
-def _estimate(mark: charts.Estimate) -> Json:
+def _estimate(mark: charts.PlottedEstimate) -> Json:
     across = "y" if mark.axis == "x" else "x"
     return _dots(mark.style, 9, [mark.hover]) | {
         mark.axis: _numbers([mark.value]),

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from rlverdict.common.wording import counted, listed
-from rlverdict.experiment.facts import Facts
 from rlverdict.report.notes import budgets, names
 from rlverdict.report.words import setting
+from rlverdict.results.metadata import ResultMetadata
 from rlverdict.stats import Analysis
 
 _MOST_NAMED = 8
 _ANALYSED_WITH = ("rlverdict", "python", "numpy", "scipy")
 
 
-def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
+def methods(facts: ResultMetadata, analysis: Analysis, has_curves: bool) -> str:
     bands = (
         "Bands of learning curves are pointwise bootstrap intervals from "
         f"{analysis.settings.curve_resamples:,} resamples of whole runs."
@@ -30,7 +30,7 @@ def methods(facts: Facts, analysis: Analysis, has_curves: bool) -> str:
     )
 
 
-def _training(facts: Facts) -> Iterator[str]:
+def _training(facts: ResultMetadata) -> Iterator[str]:
     trained_on = list(dict.fromkeys(env.train_env for env in facts.envs if env.train_env))
     where = f" on {names(trained_on)}" if trained_on else ""
     if len(trained_on) > _MOST_NAMED:
@@ -51,7 +51,7 @@ def _training(facts: Facts) -> Iterator[str]:
         yield f"The results of {names(agents)} were read from {source}."
 
 
-def _tuning(facts: Facts) -> Iterator[str]:
+def _tuning(facts: ResultMetadata) -> Iterator[str]:
     designs: dict[str, list[str]] = {}
     for study in facts.tuning:
         design = (
@@ -72,7 +72,7 @@ def _tuning(facts: Facts) -> Iterator[str]:
         yield "The chosen values were retrained on fresh seeds, and only those runs are reported."
 
 
-def _evaluation(facts: Facts) -> Iterator[str]:
+def _evaluation(facts: ResultMetadata) -> Iterator[str]:
     sampled = [cell for cell in facts.cells if not cell.exact_score]
     exact = [cell for cell in facts.cells if cell.exact_score]
     horizons = sorted({cell.eval_horizon for cell in facts.cells if cell.eval_horizon})
@@ -96,7 +96,7 @@ def _evaluation(facts: Facts) -> Iterator[str]:
         yield f"Evaluation used {names(moved)}, in place of the training environment."
 
 
-def _references(facts: Facts, analysis: Analysis) -> Iterator[str]:
+def _references(facts: ResultMetadata, analysis: Analysis) -> Iterator[str]:
     ranges = [
         f"{env.name} {' to '.join(map(setting, env.normalise))}"
         for env in facts.envs
@@ -106,7 +106,7 @@ def _references(facts: Facts, analysis: Analysis) -> Iterator[str]:
         yield f"The low and high reference scores were: {listed(ranges)}."
 
 
-def _software(facts: Facts) -> Iterator[str]:
+def _software(facts: ResultMetadata) -> Iterator[str]:
     known = dict(facts.versions)
     machine = known.pop("machine", None)
     lead, where = "Software:", f", on {machine}" if machine else ""

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Iterator
 
 from rlverdict.common.wording import counted, listed
-from rlverdict.experiment.facts import AgentFacts, CellFacts, Facts
 from rlverdict.report.words import shorten
+from rlverdict.results.metadata import AgentMetadata, GroupMetadata, ResultMetadata
 from rlverdict.stats import Analysis
 
 
-def notes(facts: Facts, analysis: Analysis) -> list[str]:
+def notes(facts: ResultMetadata, analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*facts.notes, *_from_facts(facts), *analysis.notes]))
 
 
-def budget(agent: AgentFacts) -> str:
+def budget(agent: AgentMetadata) -> str:
     """Such as `50,000 steps`; empty for an agent that has none."""
     amounts = (agent.budget or {}).items()
     return listed(counted(amount, unit.removesuffix("s")) for unit, amount in amounts)
 
 
-def budgets(facts: Facts) -> dict[str, list[str]]:
+def budgets(facts: ResultMetadata) -> dict[str, list[str]]:
     """The agents that had each budget."""
     found: dict[str, list[str]] = {}
     for agent in facts.agents:
@@ -31,7 +31,7 @@ def names(agents: list[str]) -> str:
     return listed(dict.fromkeys(agents))
 
 
-def _from_facts(facts: Facts) -> Iterator[str]:
+def _from_facts(facts: ResultMetadata) -> Iterator[str]:
     if len(by_budget := budgets(facts)) > 1:
         each = "; ".join(f"{amount} for {names(agents)}" for amount, agents in by_budget.items())
         yield f"Training budgets differ: {each}."
@@ -62,7 +62,7 @@ def _from_facts(facts: Facts) -> Iterator[str]:
         yield f"{stopped} stopped before the end of the budget."
 
 
-def _tuning(facts: Facts) -> Iterator[str]:
+def _tuning(facts: ResultMetadata) -> Iterator[str]:
     efforts = {study.agent: (len(study.trials), study.n_fit) for study in facts.tuning}
     if len(set(efforts.values())) > 1:
         each = "; ".join(
@@ -81,7 +81,7 @@ def _tuning(facts: Facts) -> Iterator[str]:
         yield f"Tuned: {names(list(efforts))}. Not tuned: {names(untuned)}."
 
 
-def _runs(facts: Facts, number_in: Callable[[CellFacts], int]) -> str:
+def _runs(facts: ResultMetadata, number_in: Callable[[GroupMetadata], int]) -> str:
     """Such as `3 runs of ppo and a2c`; empty if there are none."""
     cells = [cell for cell in facts.cells if number_in(cell)]
     total = counted(sum(map(number_in, cells)), "run")

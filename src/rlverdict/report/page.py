@@ -8,7 +8,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rlverdict.common.wording import counted, rate
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.charts import Chart
 from rlverdict.report.featured import featured
@@ -19,6 +18,7 @@ from rlverdict.report.plans.diagnostics import plan_diagnostics
 from rlverdict.report.tables import failures, pairs, scores, setup, tuning
 from rlverdict.report.tables.table import LONGEST_NAME, Table
 from rlverdict.report.words import abbreviator, labels, number, printable, shorten
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _MOST_VERDICTS_OPEN = 6
@@ -35,7 +35,7 @@ def render_page(
     chosen_from: tuple[Result, Analysis] | None = None,
 ) -> str:
     """`chosen_from` is the whole sweep, where `result` holds only its best combinations."""
-    facts, envs = result.facts, scope.envs(analysis)
+    facts, envs = result.metadata, scope.envs(analysis)
     short = labels(scope.agents(analysis), LONGEST_NAME) | labels(envs, LONGEST_NAME)
     few, cells = featured(result, analysis), scope.cells(analysis)
     is_small = (
@@ -97,7 +97,7 @@ def _tables(
     result: Result, analysis: Analysis, few: Analysis, whole: tuple[Result, Analysis]
 ) -> dict[str, Any]:
     """`few` holds the featured agents, to which tables with a cell for each pair or task keep."""
-    facts, envs, leading = result.facts, scope.envs(analysis), scope.leading_envs(analysis)
+    facts, envs, leading = result.metadata, scope.envs(analysis), scope.leading_envs(analysis)
     summary = scores.summary_table(analysis, leading[0]) if len(leading) == 1 else None
     by_task = scores.task_tables(few, agents_per_table=6) if len(envs) > 1 else []
     task_envs = envs if analysis.suite_envs else []

@@ -1,8 +1,8 @@
 """Colours that people with any common colour blindness can tell apart."""
 
-from rlverdict.experiment.result import Result
 from rlverdict.report.charts import Dash, Marker, Style
 from rlverdict.report.words import LONGEST_LABEL, labels, setting, shorten
+from rlverdict.results.tables import Result
 
 # Okabe and Ito's palette, without its yellow, which is too pale for a line on white.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
@@ -29,7 +29,7 @@ def agent_styles(result: Result) -> dict[str, Style]:
 
 def _labels(result: Result) -> dict[str, str]:
     """Cutting the long name of a sweep's combination would lose its values, so they stand alone."""
-    agents, wordings = result.facts.agents, {}
+    agents, wordings = result.metadata.agents, {}
     too_long = {agent.sweep for agent in agents if len(agent.name) > LONGEST_LABEL}
     for agent in agents:
         wordings[agent.name] = agent.name

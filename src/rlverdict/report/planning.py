@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rlverdict.experiment.result import Result
 from rlverdict.report.charts import Chart
 from rlverdict.report.featured import featured
 from rlverdict.report.palette import agent_styles
@@ -15,6 +14,7 @@ from rlverdict.report.plans.scores import plan_scores_chart
 from rlverdict.report.plans.suite import plan_suite
 from rlverdict.report.plans.sweeps import plan_sweeps
 from rlverdict.report.plans.tuning import plan_tuning
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _MOST_PANELS = 60

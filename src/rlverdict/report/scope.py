@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from rlverdict.common.wording import percent
-from rlverdict.experiment.facts import AgentFacts, Facts
-from rlverdict.experiment.result import Result
+from rlverdict.results.metadata import AgentMetadata, ResultMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 from rlverdict.stats.settings import FEWEST_RUNS, MIRRORED, SUITE
 from rlverdict.stats.verdicts import Verdict
@@ -39,11 +39,11 @@ def ranking(analysis: Analysis) -> list[str]:
     )
 
 
-def sweeps(result: Result, analysis: Analysis) -> dict[str, list[AgentFacts]]:
+def sweeps(result: Result, analysis: Analysis) -> dict[str, list[AgentMetadata]]:
     """The combinations of each sweep that have scores."""
     scored = set(agents(analysis))
-    found: dict[str, list[AgentFacts]] = {}
-    for agent in result.facts.agents:
+    found: dict[str, list[AgentMetadata]] = {}
+    for agent in result.metadata.agents:
         if agent.sweep is not None and agent.name in scored:
             found.setdefault(agent.sweep, []).append(agent)
     return found
@@ -114,7 +114,7 @@ def standings(analysis: Analysis) -> dict[str, dict[str, list[str]]]:
     return dict(sorted(found.items(), key=lambda a: len(a[1]["worse"]) - len(a[1]["better"])))
 
 
-def suite_references(facts: Facts, analysis: Analysis) -> dict[str, tuple[float, float]]:
+def suite_references(facts: ResultMetadata, analysis: Analysis) -> dict[str, tuple[float, float]]:
     """The low and high score of each task that the analysis combined."""
     declared = {env.name: env.normalise for env in facts.envs if env.normalise}
     return {env: declared.get(env, (0, 1)) for env in analysis.suite_envs}

@@ -9,7 +9,6 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from rlverdict.common.wording import counted
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.featured import FEATURED
 from rlverdict.report.notes import notes
@@ -19,6 +18,7 @@ from rlverdict.report.tables.scores import summary_table
 from rlverdict.report.tables.table import Table
 from rlverdict.report.tables.tuning import held_out
 from rlverdict.report.words import abbreviator, labels, shorten
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _LONGEST_NAME = 40
@@ -45,7 +45,7 @@ def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
 
     failures = list(_failures(result, analysis))
     _print_list(console, Text("Failed runs", "bold red"), failures, _MOST_FAILURES, "more failure")
-    remarks = list(map(abbreviator(short), notes(result.facts, analysis)))
+    remarks = list(map(abbreviator(short), notes(result.metadata, analysis)))
     _print_list(console, Text("Notes", "bold yellow"), remarks, _MOST_NOTES, "more note")
 
 
@@ -81,7 +81,7 @@ def _best_combinations(result: Result, analysis: Analysis) -> Iterator[str]:
 
 
 def _failures(result: Result, analysis: Analysis) -> Iterator[str]:
-    recorded = {(each.agent, each.env, each.run): each for each in result.facts.failures}
+    recorded = {(each.agent, each.env, each.run): each for each in result.metadata.failures}
     failed = analysis.scores[analysis.scores["status"] != "ok"]
     runs = [tuple(row) for row in failed[["agent", "env", "run", "status"]].to_numpy()]
 

@@ -15,13 +15,14 @@ from rlverdict.agents.base import Agent, UnsupportedEnvironment
 from rlverdict.agents.budget import Budget
 from rlverdict.common.dotted import describe_exception
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.running import building, rollouts
-from rlverdict.experiment.running.randomness import borrowed_globals
-from rlverdict.experiment.runs import Recipe
-from rlverdict.experiment.spec.environment import EnvSpec
-from rlverdict.experiment.spec.models import AgentSpec
-from rlverdict.experiment.store.detaching import detached
-from rlverdict.experiment.store.policies import freeze, thaw
+from rlverdict.common.randomness import borrowed_globals
+from rlverdict.config.environment import EnvSpec
+from rlverdict.config.models import AgentSpec
+from rlverdict.engine import building
+from rlverdict.engine.jobs import rollouts
+from rlverdict.engine.policies import freeze, load_policy
+from rlverdict.store.detaching import detached
+from rlverdict.store.runs import AgentConfig
 from rlverdict.testing import probe
 
 PASSED = "passed"
@@ -89,13 +90,15 @@ class _Subject:
     init_kwargs: dict[str, Any]
     budget: Budget
 
-    def first_accepted(self, envs: Any) -> Recipe | None:
+    def first_accepted(self, envs: Any) -> AgentConfig | None:
         """An agent that declares no spaces refuses one by tripping over it, so its error counts
         only if it can be built for none."""
         errors = []
         for env in envs:
             spec = EnvSpec.parse(env)
-            recipe = Recipe(agent_class=self.agent_class, env=spec, init_kwargs=self.init_kwargs)
+            recipe = AgentConfig(
+                agent_class=self.agent_class, env=spec, init_kwargs=self.init_kwargs
+            )
             try:
                 with self.new(recipe):
                     return recipe
@@ -109,7 +112,7 @@ class _Subject:
         return None
 
     @contextmanager
-    def new(self, recipe: Recipe) -> Iterator[Agent]:
+    def new(self, recipe: AgentConfig) -> Iterator[Agent]:
         """A new agent, with the process-wide generators seeded as they are in a run."""
         building.agent_class_of(recipe)  # may import torch, whose generator must be seeded too
         with (
@@ -118,7 +121,7 @@ class _Subject:
         ):
             yield agent
 
-    def outcome(self, recipe: Recipe, at_pause: Callable[[Agent], Agent] | None = None) -> Any:
+    def outcome(self, recipe: AgentConfig, at_pause: Callable[[Agent], Agent] | None = None) -> Any:
         """All that training gave: its episodes, and how the final policy acts."""
         with self.new(recipe) as agent:
             for share in _PAUSES if at_pause else ():
@@ -129,7 +132,7 @@ class _Subject:
             return list(history.returns), list(history.end_steps), _behaviour(agent, recipe)
 
 
-def _behaviour(agent: Agent, recipe: Recipe) -> list[Any]:
+def _behaviour(agent: Agent, recipe: AgentConfig) -> list[Any]:
     """The actions of a few episodes. The agent's generators are put back, as the engine's copy of
     a policy would leave them."""
     actions: list[Any] = []
@@ -161,13 +164,13 @@ def _as_lists(action: Any) -> Any:
     return list(map(_as_lists, action)) if type(action) is tuple else np.asarray(action).tolist()
 
 
-def _same_seed(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+def _same_seed(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
     if subject.outcome(recipe) != whole:
         raise _Broken("two fits with one seed differ. Draw every random number from self.rng.")
     return PASSED
 
 
-def _split_fit(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+def _split_fit(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
     if not building.can_pause(building.agent_class_of(recipe)):
         return _NEVER_PAUSED
     cure = (
@@ -185,7 +188,7 @@ def _split_fit(subject: _Subject, recipe: Recipe, whole: Any) -> str:
     return PASSED
 
 
-def _no_side_effect(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+def _no_side_effect(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
     def looked_at(agent: Agent) -> Agent:
         freeze(agent)
         _behaviour(agent, recipe)
@@ -200,16 +203,16 @@ def _no_side_effect(subject: _Subject, recipe: Recipe, whole: Any) -> str:
     return PASSED
 
 
-def _save_and_load(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+def _save_and_load(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
     with subject.new(recipe) as agent, closing(recipe.env.make()) as env:
         agent.fit()
-        loaded = thaw(freeze(agent), recipe, _SEED, subject.budget, env)
+        loaded = load_policy(freeze(agent), recipe, _SEED, subject.budget, env)
         if _behaviour(loaded, recipe) != whole[-1]:
             raise _Broken("the stored policy acts differently. Export all that policy() uses.")
     return PASSED
 
 
-def _episode_ends(subject: _Subject, recipe: Recipe, whole: Any) -> str:
+def _episode_ends(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
     def chooses(stay: bool, task: type[probe.Probe]) -> bool:
         """Whether the fitted policy clearly does, on the first form of the task that it takes."""
         forms = [

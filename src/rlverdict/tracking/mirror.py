@@ -19,9 +19,9 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from rlverdict.agents.budget import Budget
 from rlverdict.common.files import locked
 from rlverdict.common.names import slug
-from rlverdict.experiment.running.curves import Curves, thinned_curves
-from rlverdict.experiment.store.records import MANIFEST, Manifest, read_record
-from rlverdict.experiment.store.run_tables import EPISODES, SCALARS, read_columns
+from rlverdict.engine.jobs.curves import Curves, thinned_curves
+from rlverdict.store.records import MANIFEST, Manifest, read_record
+from rlverdict.store.run_tables import EPISODES, SCALARS, read_columns
 from rlverdict.tracking.connection import Connection
 from rlverdict.tracking.database import IDENTITY, STAMP
 from rlverdict.tracking.location import link_to

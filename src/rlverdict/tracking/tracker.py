@@ -16,13 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from rlverdict.experiment.engine import Watcher
-from rlverdict.experiment.facts import Failure, TuningFacts
-from rlverdict.experiment.running.job import Job, Outcome
-from rlverdict.experiment.running.messages import Progress
-from rlverdict.experiment.runs import FINAL, Run
-from rlverdict.experiment.store.fingerprint import digest, to_json
-from rlverdict.experiment.store.run_store import budget_json
+from rlverdict.engine.jobs.job import Job, Outcome
+from rlverdict.engine.jobs.messages import Progress
+from rlverdict.engine.scheduler import Listener
+from rlverdict.results.metadata import Failure, TuningMetadata
+from rlverdict.store.fingerprint import digest, to_json
+from rlverdict.store.run_store import budget_json
+from rlverdict.store.runs import FINAL, Run
 from rlverdict.tracking.database import Database
 from rlverdict.tracking.location import chosen_uri, link_to
 
@@ -35,7 +35,7 @@ _QUICK_FAILURE = {
 }
 
 
-class Tracker(Watcher):
+class Tracker(Listener):
     """A command that only repeats the last one logs nothing, and never starts the process."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Tracker(Watcher):
             folder=outcome.stored and str(outcome.stored.path.absolute()),
         )
 
-    def tuned(self, study: TuningFacts) -> None:
+    def tuned(self, study: TuningMetadata) -> None:
         for trial in study.trials:
             scores = {"tuning_score": trial.score, "confirmed_score": trial.confirmed_score}
             self._post(
@@ -184,28 +184,30 @@ def _cause(failure: Failure | None) -> str | None:
 
 def _identity(run: Run) -> str:
     """MLflow cannot replace a curve, so a run that is scored in a new way is a new child."""
-    unit = run.cell.budget and run.cell.budget.unit
-    return f"{run.lineage}/{run.until}-{unit}/{run.evaluation_key}"
+    unit = run.group.budget and run.group.budget.unit
+    return f"{run.base_folder}/{run.until}-{unit}/{run.evaluation_key}"
 
 
 def _described(run: Run) -> dict[str, Any]:
-    cell, scoring = run.cell, run.cell.evaluation
+    group, scoring = run.group, run.group.evaluation
     optional = {
         "at": scoring.at,
         "eval_horizon": scoring.horizon,
         "policy_kwargs": scoring.policy_kwargs,
     }
     params = {
-        **to_json(cell.recipe.init_kwargs),
-        "agent": cell.agent,
-        "env": cell.env,
+        **to_json(group.recipe.init_kwargs),
+        "agent": group.agent,
+        "env": group.env,
         "run": run.index,
         "seed": run.seed,
-        "agent_class": to_json(cell.recipe.agent_class),
+        "agent_class": to_json(group.recipe.agent_class),
         "budget": budget_json(run),
         "eval_env": scoring.env.describe(),
         "n_sim": scoring.n_sim,
         **{name: to_json(value) for name, value in optional.items() if value},
     }
-    name = f"{cell.agent} #{run.index} on {cell.env}"  # the list of runs shows only a name's start
+    name = (
+        f"{group.agent} #{run.index} on {group.env}"  # the list of runs shows only a name's start
+    )
     return {"identity": _identity(run), "name": name, "params": params}

@@ -9,23 +9,23 @@ from optuna.distributions import CategoricalDistribution
 from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.common.errors import SettingError, UserError, under_key, unknown_key
-from rlverdict.experiment.preflight import preflight
-from rlverdict.experiment.running.building import agent_class_of
-from rlverdict.experiment.runs import Cell
-from rlverdict.experiment.spec.models import Experiment
-from rlverdict.experiment.spec.tuning import TuningSpec
+from rlverdict.config.models import Experiment
+from rlverdict.config.tuning import TuningSpec
+from rlverdict.engine.building import agent_class_of
+from rlverdict.engine.preflight import preflight
+from rlverdict.store.runs import RunGroup
 from rlverdict.tuning.grid import SEARCH_SPACE_KEY, grid_points, listed_values
 from rlverdict.tuning.methods import make_pruner, make_sampler, quiet_optuna
 from rlverdict.tuning.objective import Objective
 from rlverdict.tuning.space import N_PROBES, Space
 
 
-def objectives_of(experiment: Experiment, cells: Sequence[Cell]) -> dict[str, Objective]:
+def objectives_of(experiment: Experiment, groups: Sequence[RunGroup]) -> dict[str, Objective]:
     """The agents that have something to tune, each checked as far as it can be untrained."""
     spec, objectives = experiment.tuning or TuningSpec(), {}
     with quiet_optuna():
         for name in experiment.tunable_agents:
-            own = [cell for cell in cells if cell.agent == name]
+            own = [group for group in groups if group.agent == name]
             with under_key("agents", name):
                 cls = agent_class_of(own[0].recipe)
             space = Space(cls, experiment.agents[name].search, experiment.global_init_kwargs)
@@ -62,8 +62,10 @@ def _valid_values(objective: Objective) -> dict[str, Any]:
             continue
         try:
             # The final runs too, or a mistake in their evaluation would show after the search.
-            for cell in [*objective.final(values), *objective.configured(values)] if values else ():
-                preflight(cell)
+            for group in (
+                [*objective.final(values), *objective.configured(values)] if values else ()
+            ):
+                preflight(group)
         except UserError as fault:
             faults.append(fault)
         else:
@@ -72,15 +74,15 @@ def _valid_values(objective: Objective) -> dict[str, Any]:
 
 
 def _check_scores_are_comparable(objective: Objective, values: dict[str, Any]) -> None:
-    for cell in objective.configured(values):
-        if objective.is_normalised and cell.env not in objective.references:
+    for group in objective.configured(values):
+        if objective.is_normalised and group.env not in objective.references:
             problem = "tuning across a suite averages its scores, so add normalise: {low, high}."
-            raise SettingError(("envs", cell.env), problem)
+            raise SettingError(("envs", group.env), problem)
         by_rollouts = objective.spec.evaluation_function is None
-        if by_rollouts and "horizon" in values and cell.evaluation.horizon is None:
+        if by_rollouts and "horizon" in values and group.evaluation.horizon is None:
             raise SettingError(
                 ("eval_horizon",),
-                f"the horizon of '{cell.agent}' is tuned, so its trials would be scored over "
+                f"the horizon of '{group.agent}' is tuned, so its trials would be scored over "
                 "different lengths. Fix one, such as eval_horizon: 100.",
             )
 

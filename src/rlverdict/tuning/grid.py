@@ -8,7 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from rlverdict.common.errors import SettingError
-from rlverdict.experiment.spec.tuning import TuningSpec
+from rlverdict.config.tuning import TuningSpec
 from rlverdict.tuning.space import Space, label_of
 
 SEARCH_SPACE_KEY = ("tuning", "sampler_kwargs", "search_space")

@@ -17,12 +17,12 @@ from optuna.storages.journal import JournalFileBackend
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.names import slug
-from rlverdict.experiment.adoption import Claim, try_out
-from rlverdict.experiment.identity import Identity
-from rlverdict.experiment.inputs.versions import Version
-from rlverdict.experiment.reuse import Reuse
-from rlverdict.experiment.store import release_1
-from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.engine.adoption import Claim, try_out
+from rlverdict.engine.reuse import Reuse
+from rlverdict.store import release_1
+from rlverdict.store.fingerprint import to_json
+from rlverdict.store.identity import Identity
+from rlverdict.store.inputs.versions import Version
 from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
 
@@ -48,11 +48,14 @@ class _NoLock:
 
 def locate_study(objective: Objective, reuse: Reuse) -> Version:
     """Its name changes with whatever could change a trial, and nothing else."""
-    cells, adoption = objective.configured({}), reuse.adoption
+    groups, adoption = objective.configured({}), reuse.adoption
 
     def settings(keys: Iterable[tuple[str, str]]) -> list[Any]:
         return [
-            [(c.env, c.seed, c.budget, c.eval_every, *k) for c, k in zip(cells, keys, strict=True)],
+            [
+                (c.env, c.seed, c.budget, c.eval_every, *k)
+                for c, k in zip(groups, keys, strict=True)
+            ],
             objective.spec.model_copy(update=_SIZE_OF_THE_STUDY),
             list(objective.space.search.items()),
             sorted(objective.space.pinned),
@@ -69,21 +72,21 @@ def locate_study(objective: Objective, reuse: Reuse) -> Version:
     def from_release_1() -> Claim | None:
         if not identity.is_as_in_release_1 or not (reuse.store.root / _FOLDER).is_dir():
             return None
-        old = [(adoption.training_keys(c), adoption.scoring_keys(c)) for c in cells]
+        old = [(adoption.training_keys(c), adoption.scoring_keys(c)) for c in groups]
         for python in (0, -1) if all(training and scoring for training, scoring in old) else ():
             keys = [(training[python], scoring[python]) for training, scoring in old]
             if exists(name := name_of(release_1.keys(*settings(keys))[python])):
                 tried = objective.configured(objective.example)
-                inputs = adoption.inputs(name, identity, cells[0], partial(try_out, *tried))
+                inputs = adoption.inputs(name, identity, groups[0], partial(try_out, *tried))
                 return None if inputs is None else Claim(name, inputs)
         return None
 
-    keys = [(c.identity.key, c.evaluation_identity.key) for c in cells]
-    generations = [cell.generation for cell in cells]
-    identity = Identity.of(*settings(keys), generations, folders=cells[0].folders)
-    named = {name for cell in cells for name in cell.identity.modules}
+    keys = [(c.identity.key, c.evaluation_identity.key) for c in groups]
+    generations = [group.generation for group in groups]
+    identity = Identity.of(*settings(keys), generations, folders=groups[0].folders)
+    named = {name for group in groups for name in group.identity.modules}
     identity = replace(identity, modules=dict.fromkeys(named, "") | identity.modules)
-    return reuse.version(_FOLDER / name_of(identity.key), cells[0], exists, from_release_1)
+    return reuse.version(_FOLDER / name_of(identity.key), groups[0], exists, from_release_1)
 
 
 def journal_path(study: Version) -> Path:
@@ -107,8 +110,8 @@ def open_study(path: Path, objective: Objective) -> optuna.Study:
         study_name=objective.agent, storage=storage, direction=objective.direction
     )
     scoring = {
-        cell.env: {key: getattr(cell.evaluation, key) for key in _TAKEN_FROM_THE_EXPERIMENT}
-        for cell in objective.configured({})
+        group.env: {key: getattr(group.evaluation, key) for key in _TAKEN_FROM_THE_EXPERIMENT}
+        for group in objective.configured({})
     }
     study.set_user_attr(_SCORING, to_json(scoring))
     return study

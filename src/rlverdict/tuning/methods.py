@@ -10,8 +10,8 @@ from optuna import pruners, samplers
 
 from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.errors import UserError, under_key
-from rlverdict.experiment.runs import derive_seed
-from rlverdict.experiment.spec.tuning import TuningSpec
+from rlverdict.config.tuning import TuningSpec
+from rlverdict.store.runs import derive_seed
 
 
 def make_sampler(spec: TuningSpec, seed: int) -> samplers.BaseSampler:

@@ -12,14 +12,14 @@ import numpy as np
 
 from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.dotted import describe_exception, import_dotted
-from rlverdict.experiment.fitted import FittedAgents
-from rlverdict.experiment.running import building
-from rlverdict.experiment.running.job import Job, Outcome
-from rlverdict.experiment.running.randomness import borrowed_globals
-from rlverdict.experiment.runs import Cell
-from rlverdict.experiment.spec.tuning import TuningSpec
-from rlverdict.experiment.tabulate import scores_of
+from rlverdict.common.randomness import borrowed_globals
+from rlverdict.config.tuning import TuningSpec
+from rlverdict.engine import building
+from rlverdict.engine.fitted import FittedAgents
+from rlverdict.engine.jobs.job import Job, Outcome
+from rlverdict.engine.tabulate import scores_of
 from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.store.runs import RunGroup
 from rlverdict.tuning.space import Space
 
 
@@ -32,7 +32,7 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    cells: Sequence[Cell]
+    groups: Sequence[RunGroup]
     """One agent on each environment, before tuning."""
     spec: TuningSpec
     space: Space
@@ -45,7 +45,7 @@ class Objective:
 
     @property
     def agent(self) -> str:
-        return self.cells[0].agent
+        return self.groups[0].agent
 
     @property
     def direction(self) -> Literal["minimize", "maximize"]:
@@ -55,12 +55,12 @@ class Objective:
     @property
     def is_normalised(self) -> bool:
         """A custom score is not, since the references are for returns."""
-        return len(self.cells) > 1 and self.spec.evaluation_function is None
+        return len(self.groups) > 1 and self.spec.evaluation_function is None
 
     @cached_property
     def stages(self) -> dict[int, int | None]:
         """Each step that a trial reports, and the point of the budget there; None is its end."""
-        cls, budget = self.space.agent_class, self.cells[0].budget
+        cls, budget = self.space.agent_class, self.groups[0].budget
         can_go_on = building.can_pause(cls) or building.overrides(cls, "partial_fit")
         if budget is None or not can_go_on or self.spec.pruner_method == "none":
             return {0: None}
@@ -70,27 +70,27 @@ class Objective:
         # Halving never prunes at step 0, so a trial's only pause must not be that step.
         return dict(enumerate([*pauses, None], start=int(len(pauses) == 1)))
 
-    def final(self, values: Mapping[str, Any]) -> list[Cell]:
-        """The cells that would be reported if `values` won."""
+    def final(self, values: Mapping[str, Any]) -> list[RunGroup]:
+        """The groups that would be reported if `values` won."""
         return [
             replace(
-                cell,
-                recipe=cell.recipe.model_copy(
-                    update={"init_kwargs": self.space.laid_over(cell.recipe.init_kwargs, values)}
+                group,
+                recipe=group.recipe.model_copy(
+                    update={"init_kwargs": self.space.laid_over(group.recipe.init_kwargs, values)}
                 ),
             )
-            for cell in self.cells
+            for group in self.groups
         ]
 
-    def configured(self, values: Mapping[str, Any]) -> list[Cell]:
-        """The cells of a trial: no collectors, tuning's own evaluation, curves only if scored."""
+    def configured(self, values: Mapping[str, Any]) -> list[RunGroup]:
+        """The groups of a trial: no collectors, tuning's own evaluation, curves only if scored."""
         return list(map(self._for_trials, self.final(values)))
 
     def jobs(
-        self, cells: list[Cell], purpose: str, n_fit: int, until: int | None = None
+        self, groups: list[RunGroup], purpose: str, n_fit: int, until: int | None = None
     ) -> list[Job]:
         by_rollouts = self.spec.evaluation_function is None
-        return [Job(c.run(k, purpose, until), by_rollouts) for c in cells for k in range(n_fit)]
+        return [Job(c.run(k, purpose, until), by_rollouts) for c in groups for k in range(n_fit)]
 
     def measure(self, jobs: list[Job], outcomes: list[Outcome]) -> Measure:
         manifests = [outcome.stored.manifest for outcome in outcomes if outcome.stored]
@@ -103,7 +103,7 @@ class Objective:
             by_env = self._mean_returns(jobs, outcomes)
         else:
             try:
-                by_env = [self._custom_score(cell.env, jobs, outcomes) for cell in self.cells]
+                by_env = [self._custom_score(group.env, jobs, outcomes) for group in self.groups]
             except Exception as error:
                 problem = f"evaluation_function raised {describe_exception(error)}"
                 return Measure(None, problem, *cost)
@@ -112,34 +112,34 @@ class Objective:
             return Measure(None, f"the score is {score}", *cost)
         return Measure(score, None, *cost)
 
-    def _for_trials(self, cell: Cell) -> Cell:
+    def _for_trials(self, group: RunGroup) -> RunGroup:
         spec = self.spec
         has_curve = self.statistics.score == "curve_average" and spec.evaluation_function is None
         evaluation = {
-            "env": spec.eval_env or cell.recipe.env,
-            "horizon": spec.eval_horizon or cell.evaluation.horizon,
+            "env": spec.eval_env or group.recipe.env,
+            "horizon": spec.eval_horizon or group.evaluation.horizon,
             "n_sim": spec.n_sim,
-            "n_sim_curve": cell.evaluation.n_sim_curve if has_curve else 1,
+            "n_sim_curve": group.evaluation.n_sim_curve if has_curve else 1,
             "at": None,
-            **self.scoring.get(cell.env, {}),
+            **self.scoring.get(group.env, {}),
         }
-        eval_key = ("tuning", "eval_env") if spec.eval_env else cell.env_keys.get("train", ())
+        eval_key = ("tuning", "eval_env") if spec.eval_env else group.env_keys.get("train", ())
         return replace(
-            cell,
-            evaluation=cell.evaluation.model_copy(update=evaluation),
-            eval_every=cell.eval_every if has_curve else 0,
+            group,
+            evaluation=group.evaluation.model_copy(update=evaluation),
+            eval_every=group.eval_every if has_curve else 0,
             collectors=(),
-            callbacks=cell.recipe.stopping_callbacks,
-            env_keys={**cell.env_keys, "eval": eval_key},
+            callbacks=group.recipe.stopping_callbacks,
+            env_keys={**group.env_keys, "eval": eval_key},
         )
 
     def _mean_returns(self, jobs: list[Job], outcomes: list[Outcome]) -> list[float]:
         """For each environment, the score that the verdict will use."""
         finished = [(job.run, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
         scores = scores_of(finished, self.statistics.score)["score"].to_numpy()
-        means = scores.reshape(len(self.cells), -1).mean(axis=1)
+        means = scores.reshape(len(self.groups), -1).mean(axis=1)
         if self.is_normalised:
-            low, high = np.array([self.references[cell.env] for cell in self.cells]).T
+            low, high = np.array([self.references[group.env] for group in self.groups]).T
             means = (high - means if self.statistics.lower_is_better else means - low) / (
                 high - low
             )
@@ -147,13 +147,13 @@ class Objective:
 
     def _custom_score(self, env_name: str, jobs: list[Job], outcomes: list[Outcome]) -> float:
         own = [
-            (j.run, o) for j, o in zip(jobs, outcomes, strict=True) if j.run.cell.env == env_name
+            (j.run, o) for j, o in zip(jobs, outcomes, strict=True) if j.run.group.env == env_name
         ]
-        cell, seed = own[0][0].cell, own[0][0].stream("evaluation")
+        group, seed = own[0][0].group, own[0][0].stream("evaluation")
         function = import_dotted(self.spec.evaluation_function)
         kwargs = checked_arguments(function, self.spec.evaluation_function_kwargs, skip=2)
-        agents = FittedAgents([o.stored.path for _, o in own if o.stored], cell.folders)
-        with closing(agents), closing(cell.evaluation.env.make()) as env, borrowed_globals(seed):
+        agents = FittedAgents([o.stored.path for _, o in own if o.stored], group.folders)
+        with closing(agents), closing(group.evaluation.env.make()) as env, borrowed_globals(seed):
             env.reset(seed=seed)
             scores = function(list(agents), env, **kwargs)
         if scores is None:

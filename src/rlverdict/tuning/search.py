@@ -13,9 +13,9 @@ from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.common.dotted import describe_exception
-from rlverdict.experiment.running.job import Job, Outcome
-from rlverdict.experiment.runs import Cell, derive_seed
-from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.engine.jobs.job import Job, Outcome
+from rlverdict.store.fingerprint import to_json
+from rlverdict.store.runs import RunGroup, derive_seed
 from rlverdict.tuning.grid import grid_points
 from rlverdict.tuning.methods import make_pruner, make_sampler
 from rlverdict.tuning.objective import Measure, Objective
@@ -28,15 +28,15 @@ class _LiveTrial:
     trial: optuna.Trial
     recorded: FrozenTrial | None
     """What the journal already says, when an incomplete batch is replayed to extend it."""
-    cells: list[Cell] = field(default_factory=list)
+    groups: list[RunGroup] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
 
 
 class Search:
     def __init__(self, objective: Objective, journal: optuna.Study) -> None:
         self.objective, self.spec, self.journal = objective, objective.spec, journal
-        cell = objective.cells[0]
-        self.seed = derive_seed(cell.seed, "sampler", cell.agent)
+        group = objective.groups[0]
+        self.seed = derive_seed(group.seed, "sampler", group.agent)
         self.n_trials, self.grid = self.spec.n_trials, []
         if self.spec.sampler_method == "grid":
             self.grid = grid_points(objective.space, self.spec, self.seed)
@@ -94,7 +94,7 @@ class Search:
         for stage, until in self.objective.stages.items():
             for live in batch:
                 purpose = f"trial {live.trial.number}"
-                jobs = self.objective.jobs(live.cells, purpose, self.spec.n_fit, until)
+                jobs = self.objective.jobs(live.groups, purpose, self.spec.n_fit, until)
                 live.jobs = [] if live.recorded else jobs
             outcomes = iter((yield [job for live in batch for job in live.jobs]))
             going_on = []

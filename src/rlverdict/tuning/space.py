@@ -10,9 +10,9 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import BaseTrial, FixedTrial, FrozenTrial
 
 from rlverdict.agents.base import Agent
-from rlverdict.experiment.running.building import constructor_parameters
-from rlverdict.experiment.spec.tuning import Range
-from rlverdict.experiment.store.fingerprint import to_json
+from rlverdict.config.tuning import Range
+from rlverdict.engine.building import constructor_parameters
+from rlverdict.store.fingerprint import to_json
 
 N_PROBES = 10
 """Random draws that stand for a space before it is searched."""

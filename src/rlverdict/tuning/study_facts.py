@@ -5,8 +5,8 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rlverdict.experiment.facts import TrialFacts, TuningFacts
-from rlverdict.experiment.spec.environment import short_name
+from rlverdict.config.environment import short_name
+from rlverdict.results.metadata import TrialMetadata, TuningMetadata
 from rlverdict.tuning.objective import Measure, Objective
 from rlverdict.tuning.selection import Selection
 
@@ -17,11 +17,11 @@ _FEWEST_TRIALS_FOR_IMPORTANCE = 4
 _GOOD_TRIALS = 20
 
 
-def study_facts(selection: Selection, journal: Path) -> TuningFacts:
+def study_facts(selection: Selection, journal: Path) -> TuningMetadata:
     objective, confirmed, chosen = selection.objective, selection.confirmed, selection.chosen()
     spec, trials = objective.spec, selection.trials()
     costs = [trial.user_attrs for trial in trials] + [m._asdict() for m in confirmed.values()]
-    return TuningFacts(
+    return TuningMetadata(
         agent=objective.agent,
         study=journal.as_posix(),
         sampler=spec.sampler_method,
@@ -40,8 +40,8 @@ def study_facts(selection: Selection, journal: Path) -> TuningFacts:
     )
 
 
-def _trial_facts(trial: FrozenTrial, confirmed: Measure | None) -> TrialFacts:
-    return TrialFacts(
+def _trial_facts(trial: FrozenTrial, confirmed: Measure | None) -> TrialMetadata:
+    return TrialMetadata(
         number=trial.number,
         state=_STATES[trial.state],
         score=None if trial.state == TrialState.FAIL else trial.value,

@@ -1,4 +1,4 @@
-"""Tuning agents side by side on one engine."""
+"""Tuning agents side by side on one scheduler."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,14 +10,14 @@ from typing import Any
 from optuna.trial import TrialState
 
 from rlverdict.common.files import locked
-from rlverdict.experiment.engine import Engine, NotFitted
-from rlverdict.experiment.facts import TuningFacts
-from rlverdict.experiment.inputs.recorder import recording
-from rlverdict.experiment.inputs.versions import Version
-from rlverdict.experiment.reasons import FORCED, have_changed
-from rlverdict.experiment.reuse import Reuse
-from rlverdict.experiment.running.job import Job
-from rlverdict.experiment.runs import Cell
+from rlverdict.engine.jobs.job import Job
+from rlverdict.engine.reasons import FORCED, have_changed
+from rlverdict.engine.reuse import Reuse
+from rlverdict.engine.scheduler import NotFitted, Scheduler
+from rlverdict.results.metadata import TuningMetadata
+from rlverdict.store.inputs.recorder import recording
+from rlverdict.store.inputs.versions import Version
+from rlverdict.store.runs import RunGroup
 from rlverdict.tuning.journal import (
     MissingStudy,
     journal_path,
@@ -37,36 +37,38 @@ from rlverdict.tuning.study_facts import study_facts
 class Tuned:
     values: dict[str, Any]
     """The chosen constructor arguments."""
-    cells: list[Cell]
+    groups: list[RunGroup]
     """The agent with those values, on each environment."""
-    facts: TuningFacts
+    metadata: TuningMetadata
 
 
 def tune(
-    objectives: Mapping[str, Objective], engine: Engine, may_end_early: bool = False
+    objectives: Mapping[str, Objective], scheduler: Scheduler, may_end_early: bool = False
 ) -> dict[str, Tuned]:
-    """With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The engine
+    """With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The scheduler
     is then fit only to be closed."""
-    if not engine.may_train:
-        objectives = {name: _as_tuned(each, engine.reuse) for name, each in objectives.items()}
-        return {name: _finished(each, engine) for name, each in objectives.items()}
-    root = engine.store.root
-    studies = [(locate_study(each, engine.reuse), each) for each in objectives.values()]
-    engine.commit()
+    if not scheduler.may_train:
+        objectives = {name: _as_tuned(each, scheduler.reuse) for name, each in objectives.items()}
+        return {name: _finished(each, scheduler) for name, each in objectives.items()}
+    root = scheduler.store.root
+    studies = [(locate_study(each, scheduler.reuse), each) for each in objectives.values()]
+    scheduler.commit()
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
         for path in sorted(root / journal_path(study) for study, _ in studies):
             stack.enter_context(locked(path.with_suffix(".lock")))
         selections = []
         for study, objective in studies:
-            if study.is_new and (study.changed or objective.cells[0].is_forced):
+            if study.is_new and (study.changed or objective.groups[0].is_forced):
                 reason = have_changed(study.changed) if study.changed else FORCED
-                engine.remark(f"Tuning {objective.agent} again: {reason}.")
+                scheduler.remark(f"Tuning {objective.agent} again: {reason}.")
             study.add(root, ())
             journal = open_study(root / journal_path(study), objective)
             selections.append((Selection(objective, journal), study))
         try:
-            _drive([_recorded(selection, study, root) for selection, study in selections], engine)
+            _drive(
+                [_recorded(selection, study, root) for selection, study in selections], scheduler
+            )
         except KeyboardInterrupt:
             if not may_end_early or not all(selection.ranked() for selection, _ in selections):
                 raise
@@ -95,10 +97,10 @@ def _as_tuned(objective: Objective, reuse: Reuse) -> Objective:
     return next((each for each in candidates if progress_of(each, reuse)[0]), objective)
 
 
-def _finished(objective: Objective, engine: Engine) -> Tuned:
-    if tuned := progress_of(objective, engine.reuse)[0]:
+def _finished(objective: Objective, scheduler: Scheduler) -> Tuned:
+    if tuned := progress_of(objective, scheduler.reuse)[0]:
         return tuned
-    changed = locate_study(objective, engine.reuse).changed
+    changed = locate_study(objective, scheduler.reuse).changed
     because = f" ({have_changed(changed)})" if changed else ""
     problem = f"{objective.agent} is not tuned, and so not fitted, with these settings{because}."
     raise NotFitted(f"{problem} {NotFitted.cure}")
@@ -106,12 +108,12 @@ def _finished(objective: Objective, engine: Engine) -> Tuned:
 
 def _recorded(selection: Selection, study: Version, root: Path) -> Rounds:
     """The selection's rounds. What its runs used is recorded before the journal learns of them."""
-    rounds, cell = selection.rounds(), selection.objective.cells[0]
+    rounds, group = selection.rounds(), selection.objective.groups[0]
     outcomes: Any = None
     while True:
         study.add(root, (each for outcome in outcomes or () for each in outcome.inputs))
         # Drawing values and scoring by `evaluation_function` happen here.
-        with recording(cell.project, store=root) as recorder:
+        with recording(group.project, store=root) as recorder:
             try:
                 jobs = _resumed(rounds, outcomes)
             except NoTrialFinished:
@@ -124,14 +126,17 @@ def _recorded(selection: Selection, study: Version, root: Path) -> Rounds:
         outcomes = yield jobs
 
 
-def _drive(active: Sequence[Rounds], engine: Engine) -> None:
+def _drive(active: Sequence[Rounds], scheduler: Scheduler) -> None:
     """Every agent's next jobs go to the workers together."""
     replies: list[Any] = [None] * len(active)
     while active:
         resumed = zip(active, map(_resumed, active, replies), strict=True)
         asked = [(rounds, jobs) for rounds, jobs in resumed if jobs is not None]
-        engine.start([job for _, jobs in asked for job in jobs])
-        active, replies = [rounds for rounds, _ in asked], [engine.wait(jobs) for _, jobs in asked]
+        scheduler.start([job for _, jobs in asked for job in jobs])
+        active, replies = (
+            [rounds for rounds, _ in asked],
+            [scheduler.wait(jobs) for _, jobs in asked],
+        )
 
 
 def _resumed(rounds: Rounds, reply: Any) -> list[Job] | None:

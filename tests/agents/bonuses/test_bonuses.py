@@ -16,7 +16,7 @@ from rlverdict.agents import A2CAgent, DQNAgent, Limit, PPOAgent, SACAgent, Tran
 from rlverdict.agents.bonuses.bonus import BonusSettings, make_bonus
 from rlverdict.agents.history import Diverged
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.store.code_digest import module_digests
+from rlverdict.store.code_digest import module_digests
 from tests.agents.deep.probes import Bandit, recording
 from tests.agents.deep.small_agents import make, state_of
 

@@ -11,9 +11,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from rlverdict.agents.deep.fused.descent import all_finite, descend, new_descent
-from rlverdict.agents.deep.fused.mlp import activate, backward, forward
-from rlverdict.agents.deep.fused.parameters import FlatParameters, is_small_mlp
+from rlverdict.fast.fused.descent import all_finite, descend, new_descent
+from rlverdict.fast.fused.mlp import activate, backward, forward
+from rlverdict.fast.fused.parameters import FlatParameters, is_small_mlp
 
 
 def network(sizes, activation=nn.Tanh):

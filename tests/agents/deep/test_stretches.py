@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlverdict.agents import A2CAgent, Limit
-from rlverdict.agents.distant_env import DistantEnv
 from rlverdict.agents.history import Diverged
+from rlverdict.fast.distant_env import DistantEnv
 
 NUMBERS = gym.spaces.Box(-np.inf, np.inf, (2,))
 ACTIONS = [gym.spaces.Discrete(3, start=-1), gym.spaces.Box(-0.5, 0.5, (2, 1), np.float64)]
@@ -110,5 +110,5 @@ def test_a_nan_stops_the_run_at_its_own_step(actions):
 
 
 def test_an_actor_needs_no_torch():
-    code = "import sys, rlverdict.agents.deep.fused.stretch; sys.exit('torch' in sys.modules)"
+    code = "import sys, rlverdict.fast.fused.stretch; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlverdict.agents import Limit
-from rlverdict.agents.deep.twins.standing_in import StandIn, can_stand_in
-from rlverdict.agents.deep.twins.stepping import may_step, observe, step
 from rlverdict.agents.history import History
 from rlverdict.agents.training_env import TrainingEnv
 from rlverdict.envs.ball import BallBenchmark, PBall2D
 from rlverdict.envs.mountain_car import ClassicMountainCar, MountainCar
 from rlverdict.envs.puddle_world import PuddleWorld
 from rlverdict.envs.twin_rooms import TwinRooms
+from rlverdict.fast.envs.compiled_envs import CompiledEnvs, can_stand_in
+from rlverdict.fast.envs.stepping import may_step, observe, step
 
 TILTED = {"A": [[0.9, 0.2], [-0.1, 1.1]], "B": [[3, 1], [0, 2]], "reward_smoothness": (1.5,)}
 ENVS = {
@@ -71,7 +71,7 @@ def test_a_twin_matches_step_for_step_and_hands_back_at_any_point(name, seed, ho
 
     for length in rng.integers(1, 150, 4):
         limit = Limit(steps=real.history.steps + length)
-        with StandIn([doubled]) as stand_in, stand_in.block(limit) as twins:
+        with CompiledEnvs([doubled]) as stand_in, stand_in.block(limit) as twins:
             while may_step(twins):
                 observe(twins, 0)
                 before = twins.observations[0].copy()

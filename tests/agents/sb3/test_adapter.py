@@ -20,7 +20,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from rlverdict.agents.budget import Budget, Limit
 from rlverdict.agents.history import Diverged
 from rlverdict.agents.sb3.adapter import adapter_for
-from rlverdict.experiment.running.randomness import borrowed_globals
+from rlverdict.common.randomness import borrowed_globals
 from tests.agents.sb3.comparing import SEED, same_weights, train_in_slices
 
 STEPS = 70

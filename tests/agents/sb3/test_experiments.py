@@ -1,4 +1,4 @@
-"""Stable-Baselines3's algorithms in the engine, as a user declares them."""
+"""Stable-Baselines3's algorithms in the scheduler, as a user declares them."""
 
 import json
 
@@ -8,32 +8,34 @@ from stable_baselines3 import DQN, PPO
 
 from rlverdict.agents.budget import Budget
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.cells import cells_of
-from rlverdict.experiment.engine import Engine
-from rlverdict.experiment.options import RunOptions
-from rlverdict.experiment.preflight import preflight
-from rlverdict.experiment.running.building import build_agent
-from rlverdict.experiment.running.job import Job
-from rlverdict.experiment.spec.models import Experiment
+from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.building import build_agent
+from rlverdict.engine.groups import groups_of
+from rlverdict.engine.jobs.job import Job
+from rlverdict.engine.preflight import preflight
+from rlverdict.engine.scheduler import Scheduler
 from tests.agents.sb3.comparing import same_weights
 
 PPO_SETTINGS = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
 DQN_SETTINGS = {"learning_starts": 10, "batch_size": 4, "exploration_fraction": 0.9}
 
 
-def cell_of(agent_class="stable_baselines3.PPO", env="CartPole-v1", **agent):
+def group_of(agent_class="stable_baselines3.PPO", env="CartPole-v1", **agent):
     agents = {"guest": {"agent_class": agent_class, **agent}}
     values = {"train_env": env, "budget": {"steps": 150}, "eval_every": 50, "agents": agents}
-    (cell,) = cells_of(Experiment.parse({"name": "study", "n_sim": 1, "n_sim_curve": 1, **values}))
+    (cell,) = groups_of(Experiment.parse({"name": "study", "n_sim": 1, "n_sim_curve": 1, **values}))
     return cell
 
 
 @pytest.mark.parametrize(("algorithm", "kwargs"), [(PPO, PPO_SETTINGS), (DQN, DQN_SETTINGS)])
 def test_a_continued_partial_fit_stores_the_policies_of_one_call(tmp_path, algorithm, kwargs):
-    cell = cell_of(algorithm, init_kwargs=kwargs)
-    with Engine(RunOptions(output_dir=tmp_path, launcher="sequential", tracking=False)) as engine:
-        (part,) = engine.run([Job(cell.run(0, until=70), evaluate=False)])
-        (whole,) = engine.run([Job(cell.run(0))])
+    cell = group_of(algorithm, init_kwargs=kwargs)
+    with Scheduler(
+        RunOptions(output_dir=tmp_path, launcher="sequential", tracking=False)
+    ) as scheduler:
+        (part,) = scheduler.run([Job(cell.run(0, until=70), evaluate=False)])
+        (whole,) = scheduler.run([Job(cell.run(0))])
     manifest = whole.stored.manifest
     assert manifest.exact and [policy.spent for policy in manifest.policies] == [50, 100, 150]
     assert manifest.uses_pickle
@@ -109,18 +111,18 @@ def test_a_subclass_is_tuned_and_compared(project):
 )
 def test_mistakes_are_named_before_training(agent, message):
     with pytest.raises(UserError, match=message):
-        preflight(cell_of(**agent))
+        preflight(group_of(**agent))
 
 
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setattr("rlverdict.agents.sb3.detection.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"stable_baselines3\.PPO needs the 'sb3' extra"):
-        preflight(cell_of())
+        preflight(group_of())
 
 
 def test_images_get_a_convolutional_policy():
     env = "stable_baselines3.common.envs.FakeImageEnv"
-    cell = cell_of(env={"constructor": env, "params": {"screen_height": 36, "screen_width": 36}})
+    cell = group_of(env={"constructor": env, "params": {"screen_height": 36, "screen_width": 36}})
     agent = build_agent(cell.recipe, 0, Budget(steps=1))
     assert agent.implementation["policy_class"] == "ActorCriticCnnPolicy"
     assert agent.policy(agent.env.observe()) in agent.env.action_space

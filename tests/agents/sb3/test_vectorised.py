@@ -13,11 +13,11 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from rlverdict.agents.budget import Budget, Limit
 from rlverdict.common.errors import UserError
-from rlverdict.experiment.running import rollouts
-from rlverdict.experiment.running.building import build_agent
-from rlverdict.experiment.runs import Recipe
-from rlverdict.experiment.spec.environment import EnvSpec
-from rlverdict.experiment.store.policies import freeze, thaw
+from rlverdict.config.environment import EnvSpec
+from rlverdict.engine.building import build_agent
+from rlverdict.engine.jobs import rollouts
+from rlverdict.engine.policies import freeze, load_policy
+from rlverdict.store.runs import AgentConfig
 from tests.agents.sb3.comparing import SEED, same_weights, train_in_slices
 
 MAKE = "stable_baselines3.common.env_util.make_vec_env"
@@ -27,7 +27,7 @@ SMALL = {"policy_kwargs": {"net_arch": [8]}}
 
 
 def recipe_of(env, **init_kwargs):
-    return Recipe(agent_class=A2C, env=EnvSpec.parse(env), init_kwargs=init_kwargs)
+    return AgentConfig(agent_class=A2C, env=EnvSpec.parse(env), init_kwargs=init_kwargs)
 
 
 def test_stacked_and_normalised_copies_learn_and_act_as_in_sb3(tmp_path):
@@ -44,7 +44,7 @@ def test_stacked_and_normalised_copies_learn_and_act_as_in_sb3(tmp_path):
     np.testing.assert_allclose(agent.history.returns, monitored)
 
     stored = freeze(agent)
-    restored = thaw(stored, recipe, SEED, budget, recipe.env.make())
+    restored = load_policy(stored, recipe, SEED, budget, recipe.env.make())
     observation = np.linspace(-1, 1, 6, dtype=np.float32)
     expected, _ = plain.predict(venv.normalize_obs(observation), deterministic=True)
     assert restored.policy(observation) == expected
@@ -88,7 +88,7 @@ def test_a_vectorised_wrapper_applies_to_a_plain_environment():
 def test_training_goes_on_in_environments_that_a_checkpoint_could_not_hold():
     env = EnvSpec.parse({"id": "Pendulum-v1", "params": {"max_episode_steps": 10}})
     kwargs = {"learning_starts": 100, "buffer_size": 100, **SMALL}
-    recipe = Recipe(agent_class="stable_baselines3.SAC", env=env, init_kwargs=kwargs)
+    recipe = AgentConfig(agent_class="stable_baselines3.SAC", env=env, init_kwargs=kwargs)
     agent = build_agent(recipe, SEED, Budget(steps=30))
     agent.advance(Limit(steps=4))
     agent.env.replace(env.make(), 5)

@@ -6,11 +6,11 @@ import numba
 import pytest
 
 from rlverdict.agents import Limit, OptQLAgent
-from rlverdict.agents.compiled import compiled
 from rlverdict.envs import Chain
+from rlverdict.jit.compiled import compiled
 
 CALLEE = """
-from rlverdict.agents.compiled import compiled
+from rlverdict.jit.compiled import compiled
 from constants import OFFSET
 
 @compiled
@@ -18,7 +18,7 @@ def shifted(x):
     return x {} OFFSET
 """
 CALLER = """
-from rlverdict.agents.compiled import compiled
+from rlverdict.jit.compiled import compiled
 from callee import shifted
 
 def doubling(inner):
@@ -105,7 +105,7 @@ def successor(x):
 )
 def test_a_change_inside_numba_only_costs_a_compilation(monkeypatch, tmp_path, gone):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.delitem(sys.modules, "rlverdict.agents.code_cache")
+    monkeypatch.delitem(sys.modules, "rlverdict.jit.code_cache")
     if gone:
         monkeypatch.delattr(gone)
     first, second = compiled(successor), compiled(successor)

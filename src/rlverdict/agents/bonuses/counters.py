@@ -84,4 +84,4 @@ def _cells(space: gym.Space, n_bins: int, key: str) -> Callable[[Any], int]:
             "Use the estimator rnd, or for unbounded observations online_discretization_counter."
         )
     with under_key(key):
-        return Bins(space, n_bins).cell_of
+        return Bins(space, n_bins).group_of

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from rlverdict.agents.base import Arrays, Trial
 from rlverdict.agents.budget import Limit
-from rlverdict.agents.deep.fused.choice import is_as_shipped
-from rlverdict.agents.deep.fused.dqn import FusedDQN, are_equal_mlps
 from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, follow
 from rlverdict.agents.deep.settings import FusableSettings, OffPolicySettings
-from rlverdict.agents.deep.twins.standing_in import can_stand_in
+from rlverdict.fast.envs.compiled_envs import can_stand_in
+from rlverdict.fast.fused.choice import is_as_shipped
+from rlverdict.fast.fused.dqn import FusedDQN, are_equal_mlps
 
 # What the kernels do in place of Python. An agent that rewrites one of these goes without them.
 _IN_FUSED_UPDATE = ("loss", "update", "_batch")

@@ -15,7 +15,6 @@ from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.agent import DeepAgent
 from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
 from rlverdict.agents.deep.features import RewardScaler
-from rlverdict.agents.deep.fused.choice import is_as_shipped
 from rlverdict.agents.deep.optimizer import Optimizer
 from rlverdict.agents.deep.rollout import (
     BAD_OUTPUTS,
@@ -27,13 +26,14 @@ from rlverdict.agents.deep.rollout import (
     generalised_advantages,
 )
 from rlverdict.agents.deep.settings import OnPolicySettings
-from rlverdict.agents.distant_env import DistantEnv, play_ahead, reset_ahead, step_ahead
 from rlverdict.agents.history import Diverged
 from rlverdict.common.wording import listed
 from rlverdict.envs.making import time_limit
+from rlverdict.fast.distant_env import DistantEnv, play_ahead, reset_ahead, step_ahead
+from rlverdict.fast.fused.choice import is_as_shipped
 
 if TYPE_CHECKING:
-    from rlverdict.agents.deep.fused.actor_critic import FusedActorCritic
+    from rlverdict.fast.fused.actor_critic import FusedActorCritic
 
 # The methods that compiled code would bypass.
 _LEARNING = (
@@ -198,7 +198,7 @@ class OnPolicyAgent(DeepAgent):
     def _send_policy(self, fused: "FusedActorCritic", limit: Limit) -> None:
         """Have the actors play the rounds that are sure to come before an update or a pause,
         either of which may change the policy or the environments."""
-        from rlverdict.agents.deep.fused.stretch import Stretch
+        from rlverdict.fast.fused.stretch import ActorRollout
 
         history, rollout, envs = self.history, self.rollout, self.envs
         to_pause = min(limit.steps - history.steps, limit.episodes - history.episodes)
@@ -210,7 +210,9 @@ class OnPolicyAgent(DeepAgent):
         net = fused.travelling_actor()
         play_ahead(
             {
-                e: Stretch(net, self.features, own, e.observation, e.h, e.horizon, e.first_seed)
+                e: ActorRollout(
+                    net, self.features, own, e.observation, e.h, e.horizon, e.first_seed
+                )
                 for e, own in zip(envs, noise.swapaxes(0, 1), strict=True)
             }
         )
@@ -276,7 +278,7 @@ class OnPolicyAgent(DeepAgent):
         """Hand the networks to the kernels, or take them back if they no longer qualify."""
         if not self.settings.fused or self._has_users_network or self.features.images:
             return
-        from rlverdict.agents.deep.fused.actor_critic import FusedActorCritic, can_fuse
+        from rlverdict.fast.fused.actor_critic import FusedActorCritic, can_fuse
 
         modules = (self.policy_net, self.distribution, self.value_net)
         if not can_fuse(modules, self.features.size):
@@ -290,15 +292,15 @@ class OnPolicyAgent(DeepAgent):
     def _plays_on_twins(self) -> bool:
         if not (self._fused and self.settings.allows_twin and self.bonus is None):
             return False
-        from rlverdict.agents.deep.twins.standing_in import can_stand_in
+        from rlverdict.fast.envs.compiled_envs import can_stand_in
 
         return is_as_shipped(self, _PLAYING) and can_stand_in(self.envs)
 
     def _play_on_twins(self, fused: "FusedActorCritic", limit: Limit, is_fused: bool) -> None:
         """Until `limit`, or until an update in torch is due, which may look at the environments."""
-        from rlverdict.agents.deep.twins.standing_in import StandIn
+        from rlverdict.fast.envs.compiled_envs import CompiledEnvs
 
-        with StandIn(self.envs) as stand_in:
+        with CompiledEnvs(self.envs) as stand_in:
             while self.rollout.played < self.rollout.size and not self.history.reached(limit):
                 with stand_in.block(limit) as twins:
                     fused.collect(twins, self.rollout, self.training_rng)

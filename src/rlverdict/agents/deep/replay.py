@@ -22,7 +22,7 @@ class Columns(NamedTuple):
     stages: NDArray[np.int64]
 
 
-class Sample(NamedTuple):
+class ReplaySample(NamedTuple):
     """The target of each row is reward + discount·V(next_row)."""
 
     rows: NDArray[Any]
@@ -71,7 +71,7 @@ class Replay:
         n_steps: int,
         gamma: float,
         scaled: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray,
-    ) -> Sample:
+    ) -> ReplaySample:
         """One transition for each draw from [0, 1), oldest at 0, with up to `n_steps` rewards.
 
         A return stops early at the newest transition and before any new episode, whether or not
@@ -94,7 +94,7 @@ class Replay:
         )
         if self.frame_stack > 1:
             next_rows = np.hstack([self._frames(last, self.frame_stack - 1), next_rows])
-        return Sample(rows, columns.choices[first % capacity], rewards, next_rows, discounts)
+        return ReplaySample(rows, columns.choices[first % capacity], rewards, next_rows, discounts)
 
     def _frames(self, newest: NDArray[np.int64], count: int) -> NDArray[Any]:
         """The `count` frames up to each of `newest`, going no further back than its episode."""

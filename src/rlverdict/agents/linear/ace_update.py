@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.linear.critics import Critic, etd, gradient_td, solve_values
 from rlverdict.agents.linear.softmax import Actor, reinforce, softmax
 from rlverdict.agents.linear.tile_coder import Floats, Indices, TileCoder, add, dot, encode
 from rlverdict.envs.tables import TransitionTable
+from rlverdict.jit.compiled import compiled
 
 ETD, GRADIENT_TD, GQ, EXACT = range(4)
 CARRIED = GAMMA, RHO, FOLLOW_ON, IS_START, STEPS = range(5)

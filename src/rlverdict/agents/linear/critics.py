@@ -6,10 +6,10 @@ start, and `gamma_next` that of the step out of it, 0 on termination.
 
 from typing import NamedTuple
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.linear.softmax import Actor, softmax
 from rlverdict.agents.linear.tile_coder import Floats, Indices, add, dot
 from rlverdict.envs.tables import TransitionTable
+from rlverdict.jit.compiled import compiled
 
 # Decaying numbers are set to 0 below this, since subnormal ones are a hundred times slower.
 _NEGLIGIBLE = 1e-150

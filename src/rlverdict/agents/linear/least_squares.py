@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.empirical_model import EmpiricalModel, lacks_room, record, sum_futures
 from rlverdict.agents.linear.regression import (
     FeatureRows,
@@ -19,6 +18,7 @@ from rlverdict.agents.linear.regression import (
     uncertainty,
 )
 from rlverdict.agents.optimism import ValueBounds
+from rlverdict.jit.compiled import compiled
 
 Floats = NDArray[np.float64]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.linear.tile_coder import Floats, Indices
+from rlverdict.jit.compiled import compiled
 
 
 class Actor(NamedTuple):

@@ -9,9 +9,9 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
 from rlverdict.agents.base import UnsupportedEnvironment
-from rlverdict.agents.compiled import compiled
 from rlverdict.common.errors import SettingError
 from rlverdict.envs.boxes import NO_BOUND, ends
+from rlverdict.jit.compiled import compiled
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

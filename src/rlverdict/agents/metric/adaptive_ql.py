@@ -8,7 +8,6 @@ from pydantic import Field
 
 from rlverdict.agents.arrays import extended
 from rlverdict.agents.base import Arrays, UnsupportedEnvironment
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.greedy_agent import index_in
 from rlverdict.agents.metric.box import BoxLearner
@@ -16,6 +15,7 @@ from rlverdict.agents.metric.partition import find_leaf, leaves
 from rlverdict.agents.optimism import CountBonusSettings, ValueBounds, count_bonus, step_size
 from rlverdict.common.errors import UserError
 from rlverdict.envs.boxes import is_bounded_box, side_lengths
+from rlverdict.jit.compiled import compiled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

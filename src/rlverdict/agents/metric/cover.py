@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from rlverdict.agents.arrays import extended
-from rlverdict.agents.compiled import compiled
 from rlverdict.common.errors import SettingError
 from rlverdict.common.model import FrozenModel
 from rlverdict.envs.boxes import side_lengths
+from rlverdict.jit.compiled import compiled
 
 Floats = NDArray[np.float64]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlverdict.agents.compiled import compiled
+from rlverdict.jit.compiled import compiled
 
 
 class Leaf(NamedTuple):

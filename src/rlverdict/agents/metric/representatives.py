@@ -8,7 +8,6 @@ from pydantic import Field
 
 from rlverdict.agents.arrays import extended
 from rlverdict.agents.base import Arrays, Trial
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.empirical_model import (
     Backup,
     EmpiricalModel,
@@ -20,6 +19,7 @@ from rlverdict.agents.empirical_model import (
 from rlverdict.agents.metric.box import BoxLearner
 from rlverdict.agents.metric.cover import Cover, CoverSettings, empty_cover, nearest
 from rlverdict.agents.optimism import CountBonusSettings
+from rlverdict.jit.compiled import compiled
 
 Floats = NDArray[np.float64]
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import AfterValidator, Field
 
 from rlverdict.agents.base import Trial
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.empirical_model import record
 from rlverdict.agents.metric.cover import distance, represent
@@ -20,6 +19,7 @@ from rlverdict.agents.metric.representatives import (
     is_full,
 )
 from rlverdict.agents.metric.smoothing import Kernel, kernel_named, kernel_weight
+from rlverdict.jit.compiled import compiled
 
 
 def _known_kernel(name: str) -> str:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.empirical_model import record
 from rlverdict.agents.metric.cover import represent
@@ -16,6 +15,7 @@ from rlverdict.agents.metric.representatives import (
     is_full,
 )
 from rlverdict.agents.optimism import count_bonus
+from rlverdict.jit.compiled import compiled
 
 
 class RSUCBVISettings(RepresentativeSettings):

@@ -4,8 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
-from rlverdict.agents.compiled import compiled
 from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.jit.compiled import compiled
 
 _POLYNOMIAL, _COSINE, _EXPONENTIAL = range(3)
 

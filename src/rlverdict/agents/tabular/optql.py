@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from rlverdict.agents.arrays import extended
 from rlverdict.agents.base import Arrays, Trial
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.optimism import (
     CountBonusSettings,
@@ -16,6 +15,7 @@ from rlverdict.agents.optimism import (
     count_bonus,
     step_size,
 )
+from rlverdict.jit.compiled import compiled
 
 _FIRST_CAPACITY = 256
 

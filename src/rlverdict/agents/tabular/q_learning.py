@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from rlverdict.agents.base import AgentSettings, Arrays, Trial
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm, CompiledLearner
+from rlverdict.jit.compiled import compiled
 
 
 class QLearningSettings(AgentSettings):

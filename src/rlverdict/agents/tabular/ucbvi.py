@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlverdict.agents.base import Arrays, Trial
-from rlverdict.agents.compiled import compiled
 from rlverdict.agents.compiled_learner import Algorithm
 from rlverdict.agents.empirical_model import (
     NONE,
@@ -22,6 +21,7 @@ from rlverdict.agents.empirical_model import (
     record,
 )
 from rlverdict.agents.optimism import CountBonusSettings, OptimisticLearner, count_bonus
+from rlverdict.jit.compiled import compiled
 
 
 class UCBVISettings(CountBonusSettings):

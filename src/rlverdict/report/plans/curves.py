@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from rlverdict.experiment.facts import Facts
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
-from rlverdict.report.charts import Axis, Chart, Key, Line, Mark, Panel, Rule, Style
+from rlverdict.report.charts import Axis, Chart, Key, Line, Mark, Panel, ReferenceLine, Style
 from rlverdict.report.palette import GUIDE, agent_styles
 from rlverdict.report.plans.thinning import POINTS, mean_returns, running_sums
 from rlverdict.report.words import labels
+from rlverdict.results.metadata import ResultMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis, sample_efficiency
 from rlverdict.stats.settings import SUITE
 
@@ -78,7 +78,7 @@ def plan_curves(result: Result, analysis: Analysis) -> Iterator[Chart]:
     # The suite gets one curve: of evaluations where they trace one, and else of training.
     wants_suite = bool(analysis.suite_envs)
     for kind, table in tables.items():
-        curves = _aggregate(table, result.facts, analysis, wants_suite)
+        curves = _aggregate(table, result.metadata, analysis, wants_suite)
         if wants_suite and (suite := _suite_chart(kind, curves, result, analysis, by_episodes)):
             wants_suite = False
             yield suite
@@ -104,21 +104,21 @@ def plan_training_chart(
     elif show == "cumulative":
         kind, table = _CUMULATIVE, running_sums(episodes, None)
     else:
-        optimal = _optimal_returns(result.facts)
+        optimal = _optimal_returns(result.metadata)
         if optimal_return is not None:
             cells = scope.cells(analysis)
             optimal = dict.fromkeys(zip(cells["agent"], cells["env"], strict=True), optimal_return)
         if not optimal:
             return None
         kind, table = _REGRET, running_sums(episodes, optimal)
-    curves = _aggregate(table, result.facts, analysis, with_suite=False)
+    curves = _aggregate(table, result.metadata, analysis, with_suite=False)
     return _chart(kind, curves, scope.envs(analysis), result, analysis, by_episodes=True)
 
 
 def _budgets_in_episodes(result: Result) -> bool:
     """Results made elsewhere have no budget, and only steps can align their curves with ours."""
-    budgets = [agent.budget for agent in result.facts.agents if agent.budget]
-    outsiders = [agent.name for agent in result.facts.agents if agent.source]
+    budgets = [agent.budget for agent in result.metadata.agents if agent.budget]
+    outsiders = [agent.name for agent in result.metadata.agents if agent.source]
     tables = (result.tables.evaluations, result.tables.episodes) if outsiders else ()
     if any(table["agent"].isin(outsiders).any() for table in tables):
         return False
@@ -134,11 +134,13 @@ def _with_ends(table: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     return table.merge(scores[keys].assign(end=scores["steps"]), on=keys, how="left")
 
 
-def _optimal_returns(facts: Facts) -> dict[tuple[str, str], float]:
+def _optimal_returns(facts: ResultMetadata) -> dict[tuple[str, str], float]:
     return {(c.agent, c.env): c.optimal_return for c in facts.cells if c.optimal_return is not None}
 
 
-def _aggregate(table: pd.DataFrame, facts: Facts, analysis: Analysis, with_suite: bool) -> Curves:
+def _aggregate(
+    table: pd.DataFrame, facts: ResultMetadata, analysis: Analysis, with_suite: bool
+) -> Curves:
     """The curve of each (agent, env) that has one, where enough of its runs do."""
     if table.empty:
         return {}
@@ -195,7 +197,7 @@ def _chart(
 ) -> Chart | None:
     styles, summary = agent_styles(result), analysis.summary
     scores = summary.set_index(["agent", "env"])[kind.columns[0]].dropna().to_dict()
-    optimal = _optimal_returns(result.facts) if kind is _TRAINING else {}
+    optimal = _optimal_returns(result.metadata) if kind is _TRAINING else {}
     x = Axis("Training episodes" if by_episodes else "Environment steps", whole_numbers=True)
     panels = []
     for env, title in labels(envs, 60).items():
@@ -208,20 +210,20 @@ def _chart(
             continue
         marks: list[Mark] = [*lines]
         marks += [
-            Rule(replace(style, label=f"{style.label} (score)"), "y", scores[agent, env])
+            ReferenceLine(replace(style, label=f"{style.label} (score)"), "y", scores[agent, env])
             for agent, style in styles.items()
             if kind.shows_scores and (agent, env) not in curves and (agent, env) in scores
         ]
         # Agents with different horizons have different optima, and no one line is right for all.
         if len(best := {optimal[agent, env] for agent in styles if (agent, env) in optimal}) == 1:
-            marks.append(Rule(_OPTIMAL, "y", best.pop()))
+            marks.append(ReferenceLine(_OPTIMAL, "y", best.pop()))
         panels.append(Panel(marks, x, Axis(kind.y_label), "" if envs == [SUITE] else title))
     if not panels:
         return None
 
     all_marks = [mark for panel in panels for mark in panel.marks]
     drawn = {mark.style for mark in all_marks if isinstance(mark, Line)}
-    rules = dict.fromkeys(mark.style for mark in all_marks if isinstance(mark, Rule))
+    rules = dict.fromkeys(mark.style for mark in all_marks if isinstance(mark, ReferenceLine))
     legend = [Key(style, "line") for style in styles.values() if style in drawn]
     caption = (
         f"{kind.caption} Bands are pointwise bootstrap intervals over runs and test nothing. "

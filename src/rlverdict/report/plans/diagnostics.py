@@ -7,10 +7,10 @@ import pandas as pd
 
 from rlverdict.common.names import slug
 from rlverdict.common.wording import listed
-from rlverdict.experiment.result import Result
 from rlverdict.report.charts import Axis, Chart, Key, Line, Panel, Style
 from rlverdict.report.palette import agent_styles
 from rlverdict.report.words import labels, shorten
+from rlverdict.results.tables import Result
 
 _MOST_ENVS, _MOST_SCALARS, _POINTS = 4, 18, 50
 

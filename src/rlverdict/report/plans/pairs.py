@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from rlverdict.common.wording import counted
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.charts import (
     Axis,
     Cells,
     Chart,
     ColourScale,
-    Estimate,
     Key,
     Mark,
     Panel,
-    Rule,
+    PlottedEstimate,
+    ReferenceLine,
     Style,
 )
 from rlverdict.report.palette import GUIDE, agent_styles
 from rlverdict.report.words import MISSING, decimals_for, number, p_value, with_interval
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 from rlverdict.stats.settings import MIRRORED
 
@@ -169,11 +169,11 @@ def _chance(row: Row) -> list[float]:
 
 def _chances(rows: list[Row], styles: dict[str, Style]) -> Panel:
     names = [f"{styles[row['agent_a']].label} vs {styles[row['agent_b']].label}" for row in rows]
-    marks: list[Mark] = [Rule(GUIDE, "x", 0.5)]
+    marks: list[Mark] = [ReferenceLine(GUIDE, "x", 0.5)]
     for at, (row, name) in enumerate(zip(rows, names, strict=True)):
         value, low, high = _chance(row)
         hover = f"{name}\n{with_interval(value, low, high, 2)}"
-        marks.append(Estimate(styles[row["agent_a"]], "x", at, value, low, high, hover))
+        marks.append(PlottedEstimate(styles[row["agent_a"]], "x", at, value, low, high, hover))
     return Panel(marks, Axis("P(first beats second)", limits=(-0.04, 1.04)), Axis(categories=names))
 
 

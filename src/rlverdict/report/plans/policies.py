@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlverdict.common.names import slug
-from rlverdict.experiment.facts import GridPolicy
-from rlverdict.experiment.result import Result
 from rlverdict.report.charts import Axis, Cells, Chart, ColourScale, Panel
 from rlverdict.report.palette import VIRIDIS, agent_styles
 from rlverdict.report.words import shorten
+from rlverdict.results.metadata import GridPolicy
+from rlverdict.results.tables import Result
 
 _ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓"}
 _LONGEST_SIDE_WITH_ARROWS = 30
@@ -19,7 +19,7 @@ _MOST_GRIDS = 12
 def plan_policies(result: Result) -> Iterator[Chart]:
     styles = agent_styles(result)
     by_env: dict[str, dict[str, GridPolicy]] = {}
-    for cell in result.facts.cells:
+    for cell in result.metadata.cells:
         if cell.grid_policy is not None:
             by_env.setdefault(cell.env, {})[cell.agent] = cell.grid_policy
     for env, policies in list(by_env.items())[:_MOST_GRIDS]:

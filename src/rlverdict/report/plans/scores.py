@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
-from rlverdict.report.charts import Axis, Chart, Estimate, Mark, Panel, Points, RowNote, Style
+from rlverdict.report.charts import (
+    Axis,
+    Chart,
+    Mark,
+    Panel,
+    PlottedEstimate,
+    Points,
+    RowNote,
+    Style,
+)
 from rlverdict.report.palette import ALARM, GREY, agent_styles
 from rlverdict.report.tables.table import estimate
 from rlverdict.report.words import labels, number
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _GOLDEN_RATIO = 0.618034
@@ -27,7 +36,7 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
     runs = {cell: records[at] for cell, at in scored.groupby(["agent", "env"]).indices.items()}
     titles = labels(scope.envs(analysis), 60)
     name = scope.score_name(analysis)
-    label = "Normalised score" if result.facts.normalised else name
+    label = "Normalised score" if result.metadata.normalised else name
     label += " (lower is better)" * analysis.settings.lower_is_better
     panels, summaries = [], scope.by_env(cells)
     for env, title in titles.items():
@@ -63,11 +72,13 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
 
 def summary_mark(
     row: dict[Any, Any], name: str, style: Style, axis: Any, at: float
-) -> Iterator[Estimate]:
+) -> Iterator[PlottedEstimate]:
     """The figure `name` of a row of the summary, if it has one."""
     if not np.isnan(row[name]):
         hover = f"{style.label}\n{estimate(row, name)}, n = {row['n']}"
-        yield Estimate(style, axis, at, row[name], row[f"{name}_low"], row[f"{name}_high"], hover)
+        yield PlottedEstimate(
+            style, axis, at, row[name], row[f"{name}_low"], row[f"{name}_high"], hover
+        )
 
 
 def _runs(runs: np.ndarray, style: Style, row: int, alone: bool) -> Iterator[Points]:

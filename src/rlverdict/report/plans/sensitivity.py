@@ -5,14 +5,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlverdict.common.names import slug
-from rlverdict.experiment.facts import AgentFacts
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
-from rlverdict.report.charts import Axis, Chart, Estimate, Key, Line, Mark, Panel, Points, Style
+from rlverdict.report.charts import (
+    Axis,
+    Chart,
+    Key,
+    Line,
+    Mark,
+    Panel,
+    PlottedEstimate,
+    Points,
+    Style,
+)
 from rlverdict.report.palette import ALARM, agent_styles
 from rlverdict.report.plans.scores import summary_mark
 from rlverdict.report.plans.sweeps import sweep_axis, sweep_values
 from rlverdict.report.words import setting, shorten
+from rlverdict.results.metadata import AgentMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _LOST = Style("runs diverged or failed", ALARM, marker="x")
@@ -24,7 +34,7 @@ def plan_sensitivity(
     """`whole` and `analysis` cover every combination. `chosen` names the best for each agent of
     `reported` and each environment."""
     styles, grids = agent_styles(reported), scope.sweeps(whole, analysis)
-    facts = {agent.name: agent for agent in whole.facts.agents}
+    facts = {agent.name: agent for agent in whole.metadata.agents}
     rows = {(row["agent"], row["env"]): row for row in analysis.summary.to_dict("records")}
     for parameter in dict.fromkeys(key for grid in grids.values() for key in grid[0].sweep_values):
         owners = {name: grid for name, grid in grids.items() if parameter in grid[0].sweep_values}
@@ -58,7 +68,9 @@ def plan_sensitivity(
         )
 
 
-def _neighbours(best: AgentFacts, grid: list[AgentFacts], parameter: str) -> list[AgentFacts]:
+def _neighbours(
+    best: AgentMetadata, grid: list[AgentMetadata], parameter: str
+) -> list[AgentMetadata]:
     held = {**best.sweep_values, parameter: None}
     return [agent for agent in grid if {**agent.sweep_values, parameter: None} == held]
 
@@ -68,7 +80,7 @@ def _marks(series: dict[Style, dict[int, dict[Any, Any]]]) -> Iterator[Mark]:
     lost: list[tuple[float, str]] = []
     for place, (style, rows) in enumerate(series.items()):
         offset = (place - (len(series) - 1) / 2) * 0.5 / max(len(series), 4)
-        own: list[Estimate] = []
+        own: list[PlottedEstimate] = []
         for at, row in sorted(rows.items()):
             if row["survivors_only"]:
                 lost.append((at + offset, f"{style.label}\n{row['failed']} of {row['runs']} lost"))

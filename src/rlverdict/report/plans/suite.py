@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.charts import Axis, Chart, Key, Line, Mark, Panel, RowNote
 from rlverdict.report.palette import ALARM, agent_styles
 from rlverdict.report.plans.scores import summary_mark
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 from rlverdict.stats.settings import SUITE
 

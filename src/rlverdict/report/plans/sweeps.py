@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 
 from rlverdict.common.names import slug
-from rlverdict.experiment.facts import AgentFacts
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
-from rlverdict.report.charts import Axis, Chart, Estimate, Key, Line, Mark, Panel, Points, Style
+from rlverdict.report.charts import (
+    Axis,
+    Chart,
+    Key,
+    Line,
+    Mark,
+    Panel,
+    PlottedEstimate,
+    Points,
+    Style,
+)
 from rlverdict.report.palette import GREY
 from rlverdict.report.plans.scores import summary_mark
 from rlverdict.report.words import labels, setting, shorten
+from rlverdict.results.metadata import AgentMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _LINK = Style("", "#bbbbbb")
@@ -65,7 +75,7 @@ def sweep_axis(parameter: str, values: list[str]) -> Axis:
     return Axis(shorten(parameter), names)
 
 
-def sweep_values(agents: list[AgentFacts], parameter: str) -> list[str]:
+def sweep_values(agents: list[AgentMetadata], parameter: str) -> list[str]:
     values = [agent.sweep_values[parameter] for agent in agents]
     if all(isinstance(value, int | float) for value in values):
         values.sort()
@@ -73,22 +83,22 @@ def sweep_values(agents: list[AgentFacts], parameter: str) -> list[str]:
 
 
 def _marks(
-    agents: list[AgentFacts],
+    agents: list[AgentMetadata],
     parameter: str,
     rows: dict[str, dict[Any, Any]],
     styles: dict[str, Style],
     featured: Collection[str],
 ) -> list[Mark]:
     places = {value: at for at, value in enumerate(sweep_values(agents, parameter))}
-    series: dict[str, list[AgentFacts]] = {}
+    series: dict[str, list[AgentMetadata]] = {}
     for agent in (agent for agent in agents if agent.name in rows):
         others = {key: value for key, value in agent.sweep_values.items() if key != parameter}
         series.setdefault(setting(others), []).append(agent)
     # Side by side, so that intervals do not hide each other.
     offsets = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.5 / max(len(series), 5)
     links: list[tuple[float, float]] = []
-    named: list[Estimate] = []
-    plain: list[Estimate] = []
+    named: list[PlottedEstimate] = []
+    plain: list[PlottedEstimate] = []
     for offset, members in zip(offsets, series.values(), strict=True):
         own = []
         for agent in members:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rlverdict.experiment.facts import TrialFacts, TuningFacts
-from rlverdict.experiment.result import Result
 from rlverdict.report.charts import Axis, Bars, Chart, Key, Line, Mark, Panel, Points, Style
 from rlverdict.report.palette import GREY, agent_styles
 from rlverdict.report.words import assignments, labels, number, shorten
+from rlverdict.results.metadata import TrialMetadata, TuningMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _MOST_PARAMETERS = 12
@@ -16,7 +16,7 @@ _RERUN = Style("on further seeds", "#000000", marker="diamond", hollow=True)
 
 
 def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
-    styles, studies = agent_styles(result), result.facts.tuning
+    styles, studies = agent_styles(result), result.metadata.tuning
     if not studies:
         return
     pruned = any(trial.state == "pruned" for study in studies for trial in study.trials)
@@ -56,7 +56,7 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
         )
 
 
-def _limits(study: TuningFacts, studies: Sequence[TuningFacts]) -> tuple[float, float] | None:
+def _limits(study: TuningMetadata, studies: Sequence[TuningMetadata]) -> tuple[float, float] | None:
     """One range for all the studies whose scores have the same unit."""
     unit = study.normalised, study.custom_score
     trials = [t for s in studies if (s.normalised, s.custom_score) == unit for t in s.trials]
@@ -68,7 +68,7 @@ def _limits(study: TuningFacts, studies: Sequence[TuningFacts]) -> tuple[float, 
 
 
 def _history(
-    study: TuningFacts, style: Style, analysis: Analysis, limits: tuple[float, float] | None
+    study: TuningMetadata, style: Style, analysis: Analysis, limits: tuple[float, float] | None
 ) -> Panel:
     scored = [t for t in study.trials if t.score is not None and np.isfinite(t.score)]
     scored.sort(key=lambda trial: trial.number)
@@ -105,7 +105,7 @@ def _history(
     return Panel(marks, x, y, style.label)
 
 
-def _trials(trials: Sequence[TrialFacts], style: Style) -> Points:
+def _trials(trials: Sequence[TrialMetadata], style: Style) -> Points:
     scores = np.array([trial.score for trial in trials], dtype=float)
     hover = [
         f"Trial {trial.number}: {number(score)}\n"
@@ -115,7 +115,7 @@ def _trials(trials: Sequence[TrialFacts], style: Style) -> Points:
     return Points(style, [trial.number for trial in trials], scores, hover)
 
 
-def _importances(study: TuningFacts, style: Style) -> Panel:
+def _importances(study: TuningMetadata, style: Style) -> Panel:
     ranked = dict(sorted(study.importances.items(), key=lambda item: -item[1])[:_MOST_PARAMETERS])
     return Panel(
         [Bars(style, list(ranked.values()))],

@@ -1,11 +1,11 @@
 """Tables of compute, settings and environments."""
 
 from rlverdict.common.wording import counted, listed
-from rlverdict.experiment.facts import CellFacts, Effort, Facts
-from rlverdict.experiment.result import Result
 from rlverdict.report.notes import budget
 from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels
 from rlverdict.report.words import MISSING, assignments, duration, setting, shorten
+from rlverdict.results.metadata import Effort, GroupMetadata, ResultMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 
@@ -13,9 +13,9 @@ def compute(result: Result, analysis: Analysis) -> Table:
     names, scores = agent_labels(analysis), result.tables.scores
     by_agent = scores.groupby("agent")["steps"]
     runs, steps = by_agent.size(), by_agent.sum(min_count=1).dropna()
-    rows, cells_of = [], _cells_by_agent(result.facts)
-    for agent in (agent for agent in result.facts.agents if agent.name in names):
-        cells = cells_of[agent.name]
+    rows, groups_of = [], _cells_by_agent(result.metadata)
+    for agent in (agent for agent in result.metadata.agents if agent.name in names):
+        cells = groups_of[agent.name]
         seconds = [cell.seconds for cell in cells if cell.seconds is not None]
         effort = agent.effort or Effort(
             runs=runs[agent.name],
@@ -42,12 +42,12 @@ def compute(result: Result, analysis: Analysis) -> Table:
         [[row[c] for c in known] for row in rows],
         [numeric[c] for c in known],
         "Totals are over every configuration and run, and leave out recording and evaluation."
-        if any(agent.effort for agent in result.facts.agents)
+        if any(agent.effort for agent in result.metadata.agents)
         else "Totals are over all runs and environments, and leave out tuning and evaluation.",
     )
 
 
-def _remarks(cells: list[CellFacts]) -> str:
+def _remarks(cells: list[GroupMetadata]) -> str:
     exact = sum(cell.exact_score for cell in cells)
     resumed = sum(cell.inexact_resumes for cell in cells)
     stopped = sum(cell.stopped_early for cell in cells)
@@ -60,11 +60,11 @@ def _remarks(cells: list[CellFacts]) -> str:
     return "; ".join(remark for remark, applies in remarks.items() if applies) or MISSING
 
 
-def settings(facts: Facts) -> Table:
+def settings(facts: ResultMetadata) -> Table:
     """A row for each agent, which ends with whatever differs between environments."""
-    rows, cells_of = [], _cells_by_agent(facts)
+    rows, groups_of = [], _cells_by_agent(facts)
     for agent in facts.agents:
-        if agent.source or not (cells := cells_of[agent.name]):
+        if agent.source or not (cells := groups_of[agent.name]):
             continue
         own = {
             cell.env: cell.settings | {f"policy.{k}": v for k, v in cell.policy_kwargs.items()}
@@ -81,7 +81,7 @@ def settings(facts: Facts) -> Table:
     return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
 
 
-def environments(facts: Facts) -> Table:
+def environments(facts: ResultMetadata) -> Table:
     rows = [
         [
             env.name,
@@ -96,8 +96,8 @@ def environments(facts: Facts) -> Table:
     return Table("Environments", header, rows, [False, False, False, True])
 
 
-def _cells_by_agent(facts: Facts) -> dict[str, list[CellFacts]]:
-    cells: dict[str, list[CellFacts]] = {agent.name: [] for agent in facts.agents}
+def _cells_by_agent(facts: ResultMetadata) -> dict[str, list[GroupMetadata]]:
+    cells: dict[str, list[GroupMetadata]] = {agent.name: [] for agent in facts.agents}
     for cell in facts.cells:
         cells.setdefault(cell.agent, []).append(cell)
     return cells

@@ -1,18 +1,18 @@
 """Tables of searches and sweeps."""
 
 from rlverdict.common.wording import listed
-from rlverdict.experiment.facts import Facts, TuningFacts
-from rlverdict.experiment.result import Result
 from rlverdict.report import scope
 from rlverdict.report.tables.scores import score_decimals
 from rlverdict.report.tables.table import LONGEST_NAME, Table, estimate
 from rlverdict.report.words import MISSING, assignments, duration, number, shorten
+from rlverdict.results.metadata import ResultMetadata, TuningMetadata
+from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 from rlverdict.stats.selection import held_out_best
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 
 
-def tuning_budgets(facts: Facts) -> Table:
+def tuning_budgets(facts: ResultMetadata) -> Table:
     rows = []
     for study in facts.tuning:
         states = [trial.state for trial in study.trials]
@@ -38,7 +38,7 @@ def tuning_budgets(facts: Facts) -> Table:
     )
 
 
-def tuning_outcomes(facts: Facts, analysis: Analysis) -> Table:
+def tuning_outcomes(facts: ResultMetadata, analysis: Analysis) -> Table:
     rows = []
     for study in facts.tuning:
         confirmed = [t.confirmed_score for t in study.trials if t.number == study.chosen_trial]
@@ -62,7 +62,7 @@ def tuning_outcomes(facts: Facts, analysis: Analysis) -> Table:
     return Table("Chosen values", header, rows, [False, False, True, True, True], caption)
 
 
-def _final_score(study: TuningFacts, analysis: Analysis) -> str:
+def _final_score(study: TuningMetadata, analysis: Analysis) -> str:
     envs = [SUITE] if study.normalised else scope.envs(analysis)
     summary = analysis.summary
     everyone = summary[summary["env"].isin(envs)].to_dict("records")
@@ -75,7 +75,7 @@ def _final_score(study: TuningFacts, analysis: Analysis) -> str:
     )
 
 
-def trials(study: TuningFacts) -> Table:
+def trials(study: TuningMetadata) -> Table:
     rows = [
         [
             str(trial.number),
@@ -99,7 +99,7 @@ def held_out(result: Result, analysis: Analysis) -> Table:
             result.tables.scores,
             list(values),
             analysis.settings,
-            references=scope.suite_references(result.facts, analysis),
+            references=scope.suite_references(result.metadata, analysis),
         )
         for row in best[best["env"].isin(leading)].to_dict("records"):
             other = "" if row["naive_best"] == row["best"] else f" ({values[row['naive_best']]})"

@@ -1,0 +1,1 @@
+"""The scheduler, the checks before training, and tables from finished runs."""

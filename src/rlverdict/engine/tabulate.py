@@ -1,0 +1,92 @@
+"""From the outcomes of runs to the result tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rlverdict.engine.jobs.job import Outcome
+from rlverdict.results.tables import COLUMNS, Tables, table
+from rlverdict.store.run_store import RunStore
+from rlverdict.store.run_tables import EPISODES, SCALARS, Columns, read_columns
+from rlverdict.store.runs import Run
+
+Finished = Sequence[tuple[Run, Outcome]]
+
+
+def tables_of(finished: Finished, store: RunStore, score: str = "final") -> Tables:
+    folders = [(run, o.stored.path if o.stored else store.path(run)) for run, o in finished]
+    return Tables(
+        scores=scores_of(finished, score),
+        episodes=_stacked("episodes", _episodes(folders)),
+        evaluations=evaluations_of(finished),
+        scalars=_stacked("scalars", _stored_columns(folders, SCALARS)),
+    )
+
+
+def scores_of(finished: Finished, score: str = "final") -> pd.DataFrame:
+    rows = []
+    ending: tuple[str, float, int]
+    for run, outcome in finished:
+        if outcome.failure:
+            ending = outcome.failure.status, np.nan, outcome.failure.step
+        else:
+            assert outcome.stored and outcome.scores
+            ending = "ok", outcome.scores.score, outcome.stored.manifest.steps
+        rows.append((run.group.agent, run.group.env, run.index, *ending))
+    scores = table("scores", rows)
+    return scores if score == "final" else with_curve_averages(scores, evaluations_of(finished))
+
+
+def with_curve_averages(scores: pd.DataFrame, evaluations: pd.DataFrame) -> pd.DataFrame:
+    from rlverdict.stats.curves import curve_average
+
+    if evaluations.empty:
+        return scores
+    keys = ["agent", "env", "run"]
+    averages = scores[keys].merge(curve_average(evaluations, x="spent"), on=keys, how="left")
+    return scores.assign(score=np.where(scores["status"] == "ok", averages["score"], np.nan))
+
+
+def evaluations_of(finished: Finished) -> pd.DataFrame:
+    rows = [
+        (run.group.agent, run.group.env, run.index, policy.step, policy.spent, episode, *played)
+        for run, outcome in finished
+        for policy in (outcome.scores.policies if outcome.scores else ())
+        for episode, played in enumerate(zip(policy.returns, policy.lengths, strict=True))
+    ]
+    return table("evaluations", rows)
+
+
+def _stored_columns(
+    folders: Iterable[tuple[Run, Path]], file: str
+) -> Iterator[tuple[Run, Columns]]:
+    for run, folder in folders:
+        try:
+            yield run, read_columns(folder / file)
+        except (FileNotFoundError, pa.ArrowInvalid):
+            continue  # a finished run's files were checked, so this one logged nothing or failed
+
+
+def _episodes(folders: Iterable[tuple[Run, Path]]) -> Iterator[tuple[Run, Columns]]:
+    for run, columns in _stored_columns(folders, EPISODES):
+        yield run, {**columns, "episode": np.arange(len(columns["step"]))}
+
+
+def _stacked(name: str, parts: Iterable[tuple[Run, Columns]]) -> pd.DataFrame:
+    listed = list(parts)
+    if not listed:
+        return table(name)
+    runs = [run for run, _ in listed]
+    owner = np.repeat(np.arange(len(runs)), [len(columns["step"]) for _, columns in listed])
+    stacked: dict[str, Any] = {
+        "agent": pd.array([run.group.agent for run in runs], dtype="str").take(owner),
+        "env": pd.array([run.group.env for run in runs], dtype="str").take(owner),
+        "run": np.array([run.index for run in runs])[owner],
+    }
+    for column in COLUMNS[name].keys() - stacked.keys():
+        stacked[column] = np.concatenate([columns[column] for _, columns in listed])
+    return table(name, stacked)

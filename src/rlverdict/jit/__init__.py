@@ -1,0 +1,1 @@
+"""Numba's decorators, and the cache of machine code."""

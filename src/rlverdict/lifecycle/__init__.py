@@ -1,0 +1,1 @@
+"""Opening and closing one command, and its progress bar."""

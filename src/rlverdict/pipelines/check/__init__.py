@@ -1,0 +1,1 @@
+"""Mistakes and cost, before any training."""

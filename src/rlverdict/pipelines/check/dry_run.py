@@ -1,0 +1,119 @@
+"""A few steps with every agent and environment, to find faults and to time a run."""
+
+import re
+import sys
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+from threadpoolctl import threadpool_limits
+
+from rlverdict.agents.budget import Limit
+from rlverdict.common.randomness import borrowed_globals
+from rlverdict.engine import building
+from rlverdict.engine.jobs import rollouts
+from rlverdict.engine.launchers.choice import make_launcher
+from rlverdict.engine.policies import freeze, load_policy
+from rlverdict.engine.preflight import blaming, distinct_cautions, preflight
+from rlverdict.pipelines.training.planner import RunPlanner
+from rlverdict.store.runs import RunGroup
+
+# Long enough to include an update of a learner that first collects thousands of steps.
+_SECONDS, _MOST_SECONDS, _FEWEST_STEPS = 0.3, 3.0, 4200
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """An entry of `agents:` on one environment; a sweep has many groups."""
+
+    groups: list[RunGroup]
+    seconds_per_run: float | None
+    """None for an agent that cannot pause, and so was only built."""
+    cautions: list[str]
+    tuning_runs: int
+    """The most that its search still needs. Until that ends, `groups` hold one point of it."""
+
+
+def dry_runs_of(comparison: RunPlanner) -> list[DryRun]:
+    """Every group is built before any is timed, and of a sweep only the two ends are timed."""
+    comparison.check()
+    if comparison.scheduler.options.scheduler:
+        with closing(make_launcher(comparison.scheduler.options)) as launcher:
+            list(launcher.map([]))  # reaches the cluster, and compares its software with ours
+    standing_in, tuning_runs = _searches(comparison)
+    by_entry: dict[tuple[str, str], dict[RunGroup, list[str]]] = defaultdict(dict)
+    for declared in comparison.untuned_groups:
+        group = standing_in.get((declared.agent, declared.env), declared)
+        by_entry[group.declared_as, group.env][group] = preflight(group)
+    rehearsals = []
+    for (agent, _), checked in by_entry.items():
+        groups = list(checked)
+        timed = list(filter(None, map(_seconds_per_run, dict.fromkeys((groups[0], groups[-1])))))
+        cautions = distinct_cautions(checked.items())
+        seconds = fmean(timed) if timed else None
+        rehearsals.append(DryRun(groups, seconds, cautions, tuning_runs.get(agent, 0)))
+    return rehearsals
+
+
+def _searches(comparison: RunPlanner) -> tuple[dict[tuple[str, str], RunGroup], dict[str, int]]:
+    """For the agents that are tuned: their groups as far as they are known, and the runs left."""
+    groups, runs_left = {}, {}
+    for agent, objective in comparison.objectives.items():
+        from rlverdict.tuning.tuner import progress_of
+
+        tuned, runs_left[agent] = progress_of(objective, comparison.scheduler.reuse)
+        for group in tuned.groups if tuned else objective.final(objective.example):
+            groups[agent, group.env] = group
+    return groups, runs_left
+
+
+def _seconds_per_run(group: RunGroup) -> float | None:
+    run, budget = group.run(0, purpose="check"), group.budget
+    if budget is None or not building.can_pause(building.agent_class_of(group.recipe)):
+        return None
+    with (
+        blaming(("agents", group.declared_as), f"a few steps on {group.env}"),
+        threadpool_limits(1),
+        warnings.catch_warnings(),
+        borrowed_globals(run.seed),
+        closing(building.build_agent(group.recipe, run.seed, budget)) as agent,
+        closing(group.evaluation.env.make()) as env,
+    ):
+        for caution in agent.cautions():  # they are printed below the table
+            warnings.filterwarnings("ignore", re.escape(caution))
+        arguments, history = building.fit_arguments(agent, group.recipe), agent.history
+        end = budget.limit(budget.amount)
+        agent.advance(end.or_sooner(Limit(steps=1)), **arguments)  # imports and allocates
+        elapsed = 0.0
+        while not history.reached(end) and elapsed < (
+            _SECONDS if history.steps > _FEWEST_STEPS else _MOST_SECONDS
+        ):
+            limit = end.or_sooner(Limit(steps=history.steps + max(history.steps // 4, 1)))
+            elapsed += _timed(partial(agent.advance, limit, **arguments))
+        training = elapsed * budget.amount / max(history.spent(budget), 1)
+
+        copy = load_policy(freeze(agent), group.recipe, run.seed, budget, agent.envs[0].env)
+        policy = rollouts.policy_of(copy, group.evaluation.policy_kwargs)
+        horizon = rollouts.horizon_of(copy, env, group.evaluation.horizon)
+        episode = _timed(lambda: list(rollouts.rewards(policy, env, horizon, run.seed)))
+        n_episodes = group.evaluation.n_sim + len(run.points) * group.evaluation.n_sim_curve
+        return training + episode * n_episodes
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """Seconds, less those that Numba spends compiling or loading a kernel, which it does once."""
+    compiling: list[float] = []
+    with ExitStack() as stack:
+        if "numba" in sys.modules:
+            from numba.core.event import install_timer
+
+            stack.enter_context(install_timer("numba:compiler_lock", compiling.append))
+        started = time.perf_counter()
+        work()
+        elapsed = time.perf_counter() - started
+    return elapsed - sum(compiling)

@@ -1,0 +1,91 @@
+"""What `check` prints: the runs that are left, their cost, and the gap that they can detect."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from rlverdict.common.wording import counted
+from rlverdict.pipelines.check.dry_run import DryRun
+from rlverdict.pipelines.training.planner import RunPlanner
+from rlverdict.stats.power import detectable_gap
+from rlverdict.stats.settings import FEWEST_RUNS
+
+
+def print_forecast(console: Console, comparison: RunPlanner, rehearsals: Sequence[DryRun]) -> None:
+    experiment, scheduler = comparison.experiment, comparison.scheduler
+    n_fit, is_auto = experiment.most_seeds, experiment.n_fit == "auto"
+    rows, runs_left, seconds_left = [], 0, 0.0
+    for rehearsal in rehearsals:
+        groups, seconds, tuning = rehearsal.groups, rehearsal.seconds_per_run, rehearsal.tuning_runs
+        group, planned = groups[0], n_fit * len(groups)
+        final = [] if tuning else [each.run(k) for each in groups for k in range(n_fit)]
+        stored = sum(bool(scheduler.find(run)) for run in final)
+        runs_left += planned + tuning - stored
+        seconds_left += (seconds or 0) * (planned + tuning - stored)
+        rows.append(
+            {
+                "agent": group.declared_as
+                + f" ({len(groups)} in a grid)" * bool(group.sweep_values),
+                "environment": group.env,
+                "budget": str(group.budget or ""),
+                "to tune": f"up to {tuning}" if tuning else "",
+                "runs": f"{'up to ' * is_auto}{planned}",
+                "stored": str(stored),
+                "each run": "not timed" if seconds is None else _duration(seconds),
+            }
+        )
+    console.print(_table(rows))
+    console.line()
+    for caution in (caution for rehearsal in rehearsals for caution in rehearsal.cautions):
+        console.print(caution, style="yellow", soft_wrap=True)
+    cost = _cost(runs_left, seconds_left, comparison.scheduler.options.workers)
+    if comparison.scheduler.options.scheduler and seconds_left:
+        cost += " Give n_jobs the cluster's number of threads for its estimate."
+    if is_auto and runs_left:
+        cost += " It is less if the verdicts come before the last look."
+    console.print(f"The experiment is valid. {cost}")
+    if power := _power(comparison):
+        console.print(power)
+
+
+def _table(rows: Sequence[dict[str, str]]) -> Table:
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
+    for row in rows:
+        table.add_row(*(row[heading] for heading in headings))
+    return table
+
+
+def _cost(n_runs: int, seconds: float, workers: int) -> str:
+    if not n_runs:
+        return "Every run is stored already."
+    if not seconds:
+        return "What is left cannot pause, so it was not timed."
+    workers = min(workers, n_runs)
+    share = seconds / workers
+    amount = "under a second" if share < 1 else f"roughly {_duration(share)}"
+    on_workers = f"on {counted(workers, 'worker')}"
+    return f"What is left takes {amount} {on_workers}, judging by its first steps."
+
+
+def _power(comparison: RunPlanner) -> str | None:
+    experiment, settings = comparison.experiment, comparison.experiment.statistics
+    n_fit = experiment.most_seeds
+    n_agents = len({c.agent for c in comparison.untuned_groups}) + len(comparison.published.agents)
+    pairs = n_agents - 1 if settings.baseline else n_agents * (n_agents - 1) // 2
+    if not pairs:
+        return None
+    if n_fit < FEWEST_RUNS:
+        return f"With n_fit={n_fit} no winner is named; that takes {FEWEST_RUNS} runs."
+    family = pairs * len(experiment.tasks) * (settings.looks if experiment.n_fit == "auto" else 1)
+    return (
+        f"With {n_fit} runs each, a gap of {detectable_gap(n_fit, family, settings.alpha):.2f} "
+        "standard deviations between seeds on one environment is found 80% of the time."
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

@@ -1,0 +1,1 @@
+"""Scoring fitted agents, and gathering their scores."""

@@ -1,0 +1,1 @@
+"""Tuning, planning and fitting."""

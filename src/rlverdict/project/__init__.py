@@ -1,0 +1,1 @@
+"""Kedro's config loader, context, catalog and hooks."""

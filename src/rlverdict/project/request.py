@@ -1,0 +1,150 @@
+"""What the parameters of one Kedro command ask for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rlverdict.common.errors import SettingError, UserError, did_you_mean, unknown_key
+from rlverdict.common.files import typed_path
+from rlverdict.common.model import FrozenModel
+from rlverdict.config.common_mistakes import refuse_experiment_mistakes
+from rlverdict.config.document import Section
+from rlverdict.config.loading import YAML_SUFFIXES, load_experiment
+from rlverdict.config.models import Experiment, Name
+from rlverdict.config.offpolicy import OffPolicySpec
+from rlverdict.config.options import RunOptions
+from rlverdict.config.overrides import override
+from rlverdict.config.source import Source
+from rlverdict.results.folder import ResultFolder
+from rlverdict.stats.settings import StatisticsSettings
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+
+
+class Rescoring(FrozenModel):
+    """The parameters of the `evaluate` pipeline."""
+
+    at: int | None = Field(None, ge=1)
+    """Score the policy or checkpoint stored after this many steps or episodes."""
+    gif: bool = False
+    """Save an episode of each agent under `videos/`."""
+
+
+class Outside(FrozenModel):
+    """The parameters of the `analyse` pipeline, beside those of its source."""
+
+    name: Name
+    description: str = ""
+    statistics: StatisticsSettings = StatisticsSettings()
+
+
+@dataclass(frozen=True)
+class Request:
+    options: RunOptions
+    subject: Experiment | Outside
+    source: Source | None = None
+    rescoring: Rescoring = Rescoring()  # noqa: RUF009  (frozen)
+    retrain: tuple[str, ...] = ()
+    """The agents and environments, or `all`, whose stored runs are not to be reused."""
+
+    @property
+    def offpolicy(self) -> OffPolicySpec | None:
+        return self.subject.offpolicy if isinstance(self.subject, Experiment) else None
+
+    @property
+    def result_folder(self) -> ResultFolder:
+        return ResultFolder.of(self.options.output_dir, self.subject.name)
+
+
+def read_request(
+    parameters: Mapping[str, Any], experiment_folders: Sequence[Path], project: Path
+) -> Request:
+    rest = {str(key): value for key, value in parameters.items()}
+    try:
+        options = _in_project(RunOptions.parse(_take(rest, RunOptions)), project)
+        named = rest.pop("experiment", None)
+        if "source" in rest:
+            return _outside_request(rest, options)
+        rescoring = Rescoring.parse(_take(rest, Rescoring))
+        retrain = _names(rest.pop("retrain", None))
+        refuse_experiment_mistakes(rest)
+        _refuse_unknown(rest, Experiment, Rescoring, also=("n_episodes", "source", "retrain"))
+        file = _experiment_file(named, experiment_folders)
+    except SettingError as error:
+        raise UserError(f"--params: {error}") from None
+    return Request(options, load_experiment(file, rest), rescoring=rescoring, retrain=retrain)
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    """One name, or a list of them: `[a;b]` on the command line, where commas part the keys."""
+    if isinstance(given, bool | Mapping):
+        raise SettingError(("retrain",), "give the name of an agent or an environment, or all.")
+    if isinstance(given, list):
+        return tuple(name.strip() for each in given for name in str(each).split(";"))
+    return () if given is None else (str(given),)
+
+
+def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request:
+    _refuse_unknown(parameters, Source, Outside)
+    if parameters["source"] in (None, ""):
+        raise SettingError(("source",), "give the path of a table or of a folder of logs.")
+    source = Source.parse(_take(parameters, Source))
+    stem = Path(source.source.resolve().name.removesuffix(".gz"))
+    name = parameters.pop("name", stem.name if source.source.is_dir() else stem.stem)
+    about = Section()
+    override(about, {"name": name, **parameters})
+    return Request(options, Outside.parse(about), source)
+
+
+def _keys(model: type[FrozenModel]) -> list[str]:
+    return [*model.model_fields, *model.other_spellings]
+
+
+def _take(parameters: dict[str, Any], model: type[FrozenModel]) -> dict[str, Any]:
+    return {key: parameters.pop(key) for key in _keys(model) if key in parameters}
+
+
+def _refuse_unknown(
+    parameters: Mapping[str, Any], *models: type[FrozenModel], also: Sequence[str] = ()
+) -> None:
+    known = [*also, "experiment", *_keys(RunOptions), *(key for m in models for key in _keys(m))]
+    for key in (key for key in parameters if key not in known):
+        if key in StatisticsSettings.model_fields:
+            raise SettingError((key,), f"unknown key. Did you mean 'statistics.{key}'?")
+        if key in _keys(Source):
+            raise SettingError((key,), "belongs to the analyse pipeline, with source=PATH.")
+        if key in (*_keys(Experiment), *_keys(Rescoring), "retrain"):
+            raise SettingError((key,), "has no meaning beside `source`, which trains nothing.")
+        raise unknown_key(key, known)
+
+
+def _in_project(options: RunOptions, project: Path) -> RunOptions:
+    folder = (project / options.output_dir).resolve()
+    if set("{}") & set(str(folder)):
+        raise SettingError(("output_dir",), "Kedro's catalog cannot use a path with { or }.")
+    if blocker := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise SettingError(("output_dir",), f"{blocker} is a file; choose a folder.")
+    return options.model_copy(update={"output_dir": folder})
+
+
+def _experiment_file(name: Any, folders: Sequence[Path]) -> Path:
+    """A path, or the name of a file in an `experiments` folder of the configuration."""
+    if isinstance(name, Mapping):
+        raise SettingError(("experiment",), "its keys need no prefix: write n_fit=20.")
+    written = typed_path("" if name is None else str(name))
+    if written.suffix.lower() in _TABLE_SUFFIXES:
+        cure = f"To analyse it: --pipeline=analyse --params source={name}"
+        raise SettingError(("experiment",), f"this is a table, not a YAML file. {cure}")
+    spellings = [*(f"{written}{suffix}" for suffix in YAML_SUFFIXES), str(written)]
+    for spelling, folder in product(spellings, [Path(), *folders]):
+        if (folder / spelling).is_file():
+            return folder / spelling
+    is_path = bool(written.suffix) or len(written.parts) > 1
+    files = [p for folder in ([written.parent] if is_path else folders) for p in folder.glob("*")]
+    names = [str(p) if is_path else p.stem for p in files if p.suffix in YAML_SUFFIXES]
+    problem = f"there is no experiment '{name or ''}'. {did_you_mean(str(written), names)}"
+    raise SettingError(("experiment",), problem.strip())

@@ -1,0 +1,1 @@
+"""A result's tables, its metadata and its folder."""

@@ -1,0 +1,70 @@
+"""What an experiment produced, whether we trained its agents or read them from elsewhere."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from rlverdict.results.metadata import ResultMetadata
+
+COLUMNS = {
+    # One row per run. status is ok, failed or diverged; score is NaN unless it is ok.
+    "scores": {
+        "agent": "str",
+        "env": "str",
+        "run": "int64",
+        "status": "str",
+        "score": "float64",
+        "steps": "Int64",
+    },
+    # Every training episode; step is the number of environment steps taken when it ended.
+    "episodes": {
+        "agent": "str",
+        "env": "str",
+        "run": "int64",
+        "episode": "int64",
+        "step": "int64",
+        "return": "float64",
+        "length": "float64",
+    },
+    # Every evaluation episode, of the policy after `step` training steps. `spent` is the same
+    # moment in the budget's unit. An exact expected return is one row, with no length.
+    "evaluations": {
+        "agent": "str",
+        "env": "str",
+        "run": "int64",
+        "step": "int64",
+        "spent": "int64",
+        "episode": "int64",
+        "return": "float64",
+        "length": "float64",
+    },
+    # What agents logged: losses, entropy, visit counts.
+    "scalars": {
+        "agent": "str",
+        "env": "str",
+        "run": "int64",
+        "name": "str",
+        "step": "int64",
+        "value": "float64",
+    },
+}
+
+
+def table(name: str, rows: Any = None) -> pd.DataFrame:
+    """The result table `name` with its columns and types, from anything `DataFrame` accepts."""
+    return pd.DataFrame(rows, columns=list(COLUMNS[name])).astype(COLUMNS[name])
+
+
+@dataclass(frozen=True)
+class Tables:
+    scores: pd.DataFrame
+    episodes: pd.DataFrame = field(default_factory=lambda: table("episodes"))
+    evaluations: pd.DataFrame = field(default_factory=lambda: table("evaluations"))
+    scalars: pd.DataFrame = field(default_factory=lambda: table("scalars"))
+
+
+@dataclass(frozen=True)
+class Result:
+    tables: Tables
+    metadata: ResultMetadata

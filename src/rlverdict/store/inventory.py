@@ -1,0 +1,139 @@
+"""Listing the stored runs, and removing those that no result uses."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rlverdict.common.errors import UserError
+from rlverdict.results.metadata import refuse_newer_format
+from rlverdict.store.checkpoints import checkpoints_in
+from rlverdict.store.records import (
+    FAILURE,
+    MANIFEST,
+    Manifest,
+    read_record,
+)
+from rlverdict.store.run_store import RunStore, damaged
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    agent: str
+    env: str
+    run: int
+    state: str
+    """finished, unfinished, failed or damaged; a tuning trial's run is marked as such."""
+    steps: int | None
+    size: int
+    used_by: list[str]
+
+
+def stored_runs(output_dir: Path) -> list[Entry]:
+    store = RunStore.under(output_dir)
+    users = _users(output_dir)
+    entries = []
+    for path in sorted(store.root.glob("*/*/*/[0-9]*-*/[0-9]*-*-*")):
+        group, agent, env, base_folder, _ = path.relative_to(store.root).parts
+        if group not in ("runs", "trials"):
+            continue
+        manifest = read_record(Manifest, path / MANIFEST)
+        if manifest is not None:
+            state = "damaged" if damaged(path, manifest) else "finished"
+        elif (path / MANIFEST).exists():
+            state = "damaged"
+        else:
+            state = "failed" if (path / FAILURE).exists() else "unfinished"
+        folder = path.relative_to(store.root)
+        names = users.get(folder.as_posix(), []) + users.get(folder.parent.as_posix(), [])
+        entry = Entry(
+            path=path,
+            agent=manifest.agent if manifest else agent,
+            env=manifest.env if manifest else env,
+            run=int(base_folder.partition("-")[0]),
+            state=state if group == "runs" else f"{state} trial",
+            steps=manifest.steps if manifest else _steps_saved(path),
+            size=_size(path),
+            used_by=list(dict.fromkeys(names)),
+        )
+        entries.append(entry)
+    return sorted(entries, key=lambda entry: (entry.path.parents[1], entry.run))
+
+
+def _steps_saved(folder: Path) -> int | None:
+    return max((saved.header.trace.steps for saved in checkpoints_in(folder)), default=None)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # it may be training now
+            total += path.stat().st_size if path.is_file() else 0
+    return total
+
+
+def unused_runs(output_dir: Path) -> list[Entry]:
+    return [entry for entry in stored_runs(output_dir) if not entry.used_by]
+
+
+def prune(output_dir: Path) -> list[Entry]:
+    """Remove the runs that no result, earlier result or plan uses, and return them."""
+    removed = []
+    with ExitStack() as results_held:
+        for lock in (output_dir / "08_reporting").glob(".*.lock"):
+            try:
+                results_held.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                problem = f"'{lock.stem[1:]}' is running in {output_dir}; prune when it ends."
+                raise UserError(problem) from None
+        for entry in unused_runs(output_dir):
+            with suppress(Timeout), FileLock(entry.path.with_name(".lock"), timeout=0):
+                (entry.path / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(entry.path)
+                removed.append(entry)
+    return removed
+
+
+def _users(output_dir: Path) -> dict[str, list[str]]:
+    """Who uses each run's folder, or all the folders of a base_folder."""
+    root = RunStore.under(output_dir).root
+    users: dict[str, list[str]] = {}
+    for label, path in _records(output_dir):
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError:
+            raise UserError(
+                f"{path} is damaged, so the runs that it uses are unknown. Rerun or delete it."
+            ) from None
+        refuse_newer_format(content, path)
+        listed = [
+            os.path.relpath(path.parent.resolve() / run, root) for run in _indexed(content, path)
+        ]
+        for folder in [*content.get("run_folders", []), *(Path(p).as_posix() for p in listed)]:
+            # A planned run with no manifest of its own reuses, or will go on from, a sibling.
+            is_open = path.name == "plan.json" and not (root / folder / MANIFEST).exists()
+            users.setdefault(folder.rpartition("/")[0] if is_open else folder, []).append(label)
+    return users
+
+
+def _indexed(content: dict[str, Any], path: Path) -> list[str]:
+    """The runs of one of the catalog's lists of fitted agents."""
+    return content["runs"] if path.parents[1].name == "fitted" and "code_folders" in content else []
+
+
+def _records(output_dir: Path) -> Iterator[tuple[str, Path]]:
+    for layer, pattern in (
+        ("08_reporting", "*/result.json"),
+        ("05_model_input", "*/plan.json"),
+        ("06_models/fitted", "*/*.json"),
+        ("08_reporting", "*/history/*/result.json"),
+    ):
+        for path in sorted((output_dir / layer).glob(pattern)):
+            yield path.parent.relative_to(output_dir / layer).as_posix(), path

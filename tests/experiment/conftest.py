@@ -1,1 +1,0 @@
-from tests.experiment.study import study  # noqa: F401  (a fixture)

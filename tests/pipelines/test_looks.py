@@ -1,0 +1,33 @@
+"""What `n_fit: auto` tells the user between its looks."""
+
+import pytest
+
+from rlverdict.config.options import RunOptions
+from rlverdict.engine.scheduler import Listener, NotFitted, Scheduler
+from rlverdict.pipelines.training.planner import RunPlanner
+from tests.tuning.studies import TOYS, experiment
+
+
+class Listener(Listener, list):
+    def remarked(self, text):
+        self.append(text)
+
+
+def plan(folder, n_fit="auto", may_train=True):
+    """Two equal agents, which no look separates."""
+    agents = {name: {"agent_class": f"{TOYS}.Bowl"} for name in "ab"}
+    more = {"agents": agents, "tuning": None, "n_fit": n_fit, "n_sim": 1, "budget": {"steps": 1}}
+    spec, heard = experiment(None, more | {"statistics": {"looks": 2}}), Listener()
+    options = RunOptions(output_dir=folder, launcher="sequential")
+    with Scheduler(options, [heard], may_train) as scheduler:
+        comparison = RunPlanner(spec, scheduler)
+        return len(comparison.finish(comparison.plan.runs)), heard
+
+
+def test_a_further_look_is_announced_only_if_it_trains(tmp_path):
+    plan(tmp_path, n_fit=5)
+    with pytest.raises(NotFitted, match=r"look 1 of 2.*Add n_fit=5"):
+        plan(tmp_path, may_train=False)
+    announcement = "Not all is decided at look 1 of 2: going on to 10 runs of a, b."
+    assert plan(tmp_path) == (20, [announcement])
+    assert plan(tmp_path) == plan(tmp_path, may_train=False) == (20, [])
