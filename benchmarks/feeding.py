@@ -57,7 +57,7 @@ def client_costs(folder: Path, short_runs: str, n_runs: int) -> str:
             """The CPU seconds of the client and of the scheduler."""
             comparison = RunPlanner(load_experiment(file, changes), scheduler)
             before = [sum(each.cpu_times()[:2]) for each in (psutil.Process(), scheduler)]
-            comparison.finish(comparison.plan.runs)
+            comparison.finish(comparison.runs)
             after = [sum(each.cpu_times()[:2]) for each in (psutil.Process(), scheduler)]
             return [b - a for a, b in zip(before, after, strict=True)]
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from rlverdict.config.loading import load_experiment
 from rlverdict.config.options import RunOptions
 from rlverdict.engine.scheduler import Scheduler
-from rlverdict.pipelines.evaluation.gathering import judge, result_of
 from rlverdict.pipelines.training.planner import RunPlanner
+from rlverdict.stats import analyse
 from rlverdict.stats.analysis import Analysis
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -78,10 +78,10 @@ def main() -> int:
                 if arguments.peer_only:
                     train_peer(comparison)
                     continue
-                result = result_of(comparison)
-            cells, is_met = row_of(name, judge(result, experiment.statistics))
+                scores = comparison.scores(comparison.runs)
+            cells, is_met = row_of(name, analyse(scores, experiment.statistics))
             rows.append([name, str(experiment.budget), str(experiment.n_fit), *cells])
-            if result.metadata.failures or not (is_met or arguments.quick):
+            if (scores["status"] != "ok").any() or not (is_met or arguments.quick):
                 missed.append(name)
 
     if rows:

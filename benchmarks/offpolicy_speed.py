@@ -21,7 +21,9 @@ import numpy as np
 from benchmarks import ace_reference
 from rlverdict.agents.linear.ace import ACELearner
 from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
 from rlverdict.engine.launchers.processes import ProcessLauncher
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.envs import PuddleWorld
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.experience import behaviour_policy, experience_type, stream
@@ -106,7 +108,9 @@ def swept(n_configurations, steps):
             "offpolicy": {"objectives": "episodic"},
             "agents": {"ace": {"agent_class": "ace", "init_kwargs": SETTINGS, "grid": grid}},
         }
-        sweep = Sweep(Design(Experiment.parse(experiment)), Path(folder), launcher)
+        scheduler = Scheduler(RunOptions(output_dir=folder))
+        scheduler._launcher = launcher
+        sweep = Sweep(Design(Experiment.parse(experiment)), scheduler)
         sweep.performance("episodic")
         assert not sweep.failures, sweep.failures
 

@@ -31,7 +31,7 @@ def timed(experiment: dict[str, Any], **options: Any) -> tuple[float, list[float
             comparison = RunPlanner(load_experiment(file), scheduler)
             scheduler.check(comparison.groups)
             began = time.perf_counter()
-            finished = comparison.finish(comparison.plan.runs)
+            finished = comparison.finish(comparison.runs)
             seconds = time.perf_counter() - began
     if failure := next((outcome.failure for _, outcome in finished if outcome.failure), None):
         sys.exit(failure.message)

@@ -20,6 +20,8 @@ ROOT = Path(__file__).parents[1]
 class Project:
     folder: Path
     name: str = "study"
+    root: Path = ROOT
+    """The Kedro project."""
 
     @property
     def output_dir(self):
@@ -44,15 +46,15 @@ class Project:
             "tracking": False,
         }
         joined = ",".join(f"{key}={value}" for key, value in (defaults | params).items())
-        return [f"--pipeline={pipeline}", "--params", joined]
+        return [f"--pipeline{'s' * (',' in pipeline)}={pipeline}", "--params", joined]
 
     def run(self, pipeline="compare", *options, exit_code=0, **params):
         """`kedro run` in this process, which is quick. Returns all that it printed."""
         from kedro.framework.cli.project import run
         from kedro.framework.startup import bootstrap_project
 
-        os.chdir(ROOT)
-        bootstrap_project(ROOT)
+        os.chdir(self.root)
+        bootstrap_project(self.root)
         arguments = [*self.arguments(pipeline, params), *options]
         done = CliRunner().invoke(run, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
         assert done.exit_code == exit_code, done.output
@@ -62,7 +64,7 @@ class Project:
         """`kedro run` in a process group of its own, for tests that signal it."""
         return subprocess.Popen(
             [sys.executable, "-m", "kedro", "run", *self.arguments(pipeline, params)],
-            cwd=ROOT,
+            cwd=self.root,
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,4 +1,5 @@
 # `output_dir` and `folder`, the experiment's name, follow --params.
+# A project's own catalog.yml lies over this one, entry by entry.
 # A dataset of one agent on one environment is named like fitted_cartpole_v1__ppo.
 
 _csv: &csv
@@ -32,6 +33,15 @@ experiment:
   filepath: "${globals:output_dir}/05_model_input/${globals:folder}/tuned/{agent}.json"
   metadata: {kedro-viz: {layer: model_input}}
 
+scheduler:
+  <<: *memory
+  metadata: {kedro-viz: {layer: experiment}}
+
+run_counts:
+  type: rlverdict.datasets.LongJSONDataset
+  filepath: "${globals:output_dir}/05_model_input/${globals:folder}/run_counts.json"
+  metadata: {kedro-viz: {layer: model_input}}
+
 plan:
   type: rlverdict.datasets.LongJSONDataset
   filepath: "${globals:output_dir}/05_model_input/${globals:folder}/plan.json"
@@ -50,6 +60,11 @@ rehearsals:
   <<: *csv
   filepath: "${globals:output_dir}/07_model_output/${globals:folder}/{cell}.csv"
   metadata: {kedro-viz: {layer: model_output, preview_args: {nrows: 20}}}
+
+"outcomes_{cell}":
+  type: rlverdict.datasets.LongJSONDataset
+  filepath: "${globals:output_dir}/07_model_output/${globals:folder}/{cell}.json"
+  metadata: {kedro-viz: {layer: model_output}}
 
 # Off-policy studies. Workers fill these files in place.
 
@@ -74,7 +89,13 @@ policies:
   metadata: {kedro-viz: {layer: model_output}}
 
 result:
-  <<: *memory
+  type: rlverdict.datasets.LongJSONDataset
+  filepath: "${globals:output_dir}/07_model_output/${globals:folder}/result.json"
+  metadata: {kedro-viz: {layer: results}}
+
+earlier_results:
+  type: rlverdict.datasets.EarlierResultsDataset
+  path: "${globals:output_dir}/08_reporting/${globals:folder}"
   metadata: {kedro-viz: {layer: results}}
 
 scores:

@@ -56,7 +56,7 @@ MODULES = {
     "workflow.forecast": "pipelines.check.forecast",
     "workflow.offpolicy": "offpolicy.results",
     "workflow.progress": "lifecycle.progress",
-    "workflow.published": "pipelines.evaluation.published",
+    "workflow.published": "pipelines.analysis.published",
     "workflow.rehearsal": "pipelines.check.dry_run",
     "workflow.results": "pipelines.evaluation.gathering",
     "workflow.videos": "pipelines.evaluation.videos",

@@ -4,17 +4,21 @@ import warnings
 
 import kedro_datasets  # noqa: F401  (it turns Kedro's warnings back on, so it must come first)
 
-from rlverdict.project.context import ExperimentConfigLoader, ExperimentContext, ExperimentSession
-from rlverdict.project.hooks import InvocationHooks
+from rlverdict.project.catalog import StampedCatalog
+from rlverdict.project.config_loader import ExperimentConfigLoader
+from rlverdict.project.context import ExperimentContext
+from rlverdict.project.hooks import CommandHooks
+from rlverdict.project.session import ExperimentSession
 
 # None of these is anything that a user can act on.
 warnings.filterwarnings("ignore", message="Option '--pipeline' is deprecated")
 warnings.filterwarnings("ignore", message=r"(?s).*register_new_resolver")
 warnings.filterwarnings("ignore", message=".*Overriding environment rlverdict/")  # %reload_kedro
 
-HOOKS = (InvocationHooks(),)
+HOOKS = (CommandHooks(),)
 SESSION_CLASS = ExperimentSession
 CONTEXT_CLASS = ExperimentContext
+DATA_CATALOG_CLASS = StampedCatalog
 CONFIG_LOADER_CLASS = ExperimentConfigLoader
 CONFIG_LOADER_ARGS = {
     "base_env": "base",

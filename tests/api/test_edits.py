@@ -272,3 +272,43 @@ def test_a_changed_module_that_is_loaded_by_a_computed_name_is_refused(module):
     mod.ACTION = 0
     with pytest.raises(UserError, match=r"mod\.ACTION in memory"):
         fitted_score(constant)
+
+
+def test_a_variable_that_a_cell_sets_is_an_input(monkeypatch):
+    monkeypatch.setenv("ACTION", "0")
+    source = CONSTANT.replace("return ACTION", "return int(os.environ['ACTION'])")
+    names = notebook(f"import os\n{source}")
+    for action, expected in (("0", STAYING), ("1", ADVANCING)):
+        exec(compile(f"os.environ['ACTION'] = '{action}'", f"/cells/{action}.py", "exec"), names)
+        assert fitted_score(names["Constant"]) == expected
+
+
+def test_a_cache_that_the_script_filled_does_not_hide_its_file(module):
+    source = CONSTANT.replace("return ACTION", "return read()")
+    source += "import functools\nread = functools.cache(lambda: int(open('action.txt').read()))"
+    for action, expected in (("0", STAYING), ("1", ADVANCING)):
+        Path("action.txt").write_text(action)
+        mod = module(source)
+        mod.read()
+        assert fitted_score(mod.Constant) == expected
+
+
+def test_a_reloaded_module_is_compared_with_its_new_file(module, tmp_path):
+    mod = module(CONSTANT)
+    fitted_score(mod.Constant)
+    (tmp_path / "mod.py").write_text(CONSTANT.replace("ACTION = 0", "ACTION = 1  # edited"))
+    importlib.reload(mod)
+    assert fitted_score(mod.Constant) == ADVANCING
+    mod.ACTION = 0
+    assert fitted_score(mod.Constant) == STAYING
+    assert (fitted_score(module().Constant), n_stored()) == (ADVANCING, 3)
+
+
+def test_comparing_a_module_with_its_file_leaves_files_and_dates_alone(module):
+    mod = module(CONSTANT + "import time\nopen('log', 'w').close()\nDAY = time.strftime('%F %R')")
+    Path("log").write_text("kept")
+    mod.DAY = "an earlier minute"
+    fitted_score(mod.Constant)
+    assert Path("log").read_text() == "kept"
+    fitted_score(module().Constant)
+    assert n_stored() == 1

@@ -36,7 +36,7 @@ def test_the_version_is_the_installed_one():
 def test_a_new_project_has_our_configuration_and_runs_its_example(tmp_path):
     project = tmp_path / "my study"
     command("new", project)
-    for ours in (ROOT / "conf" / "base").rglob("*.yml"):
+    for ours in set((ROOT / "conf" / "base").rglob("*.yml")) - {ROOT / "conf/base/catalog.yml"}:
         expected = ours.read_text("utf-8").replace("experiment: cartpole", "experiment: example")
         assert (project / ours.relative_to(ROOT)).read_text("utf-8") == expected
     example = project / "conf" / "base" / "experiments" / "example.yml"
@@ -47,7 +47,7 @@ def test_a_new_project_has_our_configuration_and_runs_its_example(tmp_path):
     assert (project / "data" / "08_reporting" / "example" / "report.html").is_file()
     again = quietly(project / "src", *RLVERDICT, "run", "-p", "fit", "--params", QUICK)
     assert again == "Runs:   30 reused\n"
-    assert [path.name for path in (project / "src").iterdir()] == ["my_agent.py"]
+    assert {p.name for p in (project / "src").iterdir()} == {"my_agent.py", "my_study_project"}
 
 
 @pytest.mark.parametrize(

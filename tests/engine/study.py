@@ -89,7 +89,7 @@ class Study:
         remarks, earlier = Remarks(), len(self.journal("start"))
         with Scheduler(options, [remarks], may_train) as scheduler:
             comparison = RunPlanner(load_experiment(self.write(**changes)), scheduler, adjust)
-            finished = comparison.finish(comparison.plan.runs)
+            finished = comparison.finish(comparison.runs)
         counts = {kind: n for kind, n in scheduler.counts(finished) if n}
         starts = [entry["step"] for entry in self.journal("start")[earlier:]]
         outcomes = [outcome for _, outcome in finished]

@@ -77,7 +77,7 @@ def test_a_stuck_actor_ends_with_its_run(study):
     study.fault("env hangs")
     options = RunOptions(output_dir=study.folder / "out", n_jobs=1)
     with Scheduler(options) as scheduler:
-        [run] = RunPlanner(load_experiment(study.write(n_actors=1)), scheduler).plan.runs
+        [run] = RunPlanner(load_experiment(study.write(n_actors=1)), scheduler).runs
         task = Task(partial(perform, Job(run), store=scheduler.store))
     worker = WorkerProcess()
     worker.take(task)

@@ -17,7 +17,6 @@ from rlverdict.common.files import locked, write_whole
 from rlverdict.config.loading import load_experiment
 from rlverdict.config.options import RunOptions
 from rlverdict.engine.jobs import remote as journey
-from rlverdict.engine.launchers.choice import make_launcher
 from rlverdict.engine.scheduler import Listener, Scheduler
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
@@ -139,8 +138,8 @@ def test_an_offpolicy_sweep_is_the_same(study, there):
     )
     arrays = []
     for out, where in (("here", {"launcher": "sequential"}), ("away", there)):
-        with closing(make_launcher(RunOptions(**where))) as launcher:
-            sweep = Sweep(Design(load_experiment(file)), study.folder / out, launcher)
+        with Scheduler(RunOptions(output_dir=study.folder / out, **where)) as scheduler:
+            sweep = Sweep(Design(load_experiment(file)), scheduler)
             files = [sweep.policies, *map(sweep.performance, ("episodic", "excursions"))]
         assert sweep.failures == {}
         arrays.append([each.slices().tobytes() for each in files])
@@ -252,7 +251,7 @@ def test_a_stopped_client_keeps_its_work_and_frees_the_workers(study, cluster, t
 def test_a_run_that_another_command_holds_waits_for_it(study, there):
     study.use("Learner", n_fit=2)
     with Scheduler(RunOptions(output_dir=study.folder / "out")) as scheduler:
-        first = RunPlanner(load_experiment(study.write()), scheduler).plan.runs[0]
+        first = RunPlanner(load_experiment(study.write()), scheduler).runs[0]
     with ThreadPoolExecutor(1) as background:
         with locked(scheduler.store.lock_path(first)):
             running = background.submit(study.run, on=there)
@@ -297,7 +296,7 @@ def test_a_worker_without_rlverdict_that_joins_late_is_named(study, tmp_path):
             with pytest.raises(
                 UserError, match=r"worker .* cannot import this rlverdict.*not here"
             ):
-                comparison.finish(comparison.plan.runs)
+                comparison.finish(comparison.runs)
 
 
 def test_other_software_is_refused_before_training(study, cluster, there, tmp_path):
@@ -326,7 +325,7 @@ def test_a_scheduler_that_dies_is_reported(study, tmp_path, caplog):
         with Scheduler(options, [Saboteur()]) as scheduler:
             comparison = RunPlanner(load_experiment(study.write()), scheduler)
             with pytest.raises(UserError, match="lost the Dask scheduler"):
-                comparison.finish(comparison.plan.runs)
+                comparison.finish(comparison.runs)
     assert "Failed to reconnect" not in caplog.text
 
 
@@ -374,7 +373,7 @@ def test_the_local_cluster_listens_on_loopback_alone_and_ends(study):
     options = RunOptions(output_dir=study.folder / "out", launcher="dask", n_jobs=1)
     with Scheduler(options, [Spy()]) as scheduler:
         comparison = RunPlanner(load_experiment(study.write()), scheduler)
-        comparison.finish(comparison.plan.runs)
+        comparison.finish(comparison.runs)
     assert {address.ip for address in during} == {"127.0.0.1"}
     assert listening() == before
     assert has_ended(study.journal("start")[0]["pid"])

@@ -532,3 +532,18 @@ def test_python_still_imports_by_name_through_the_private_function_that_we_watch
     with watching.watching() as activity:
         importlib.import_module("json")
     assert ("import", "json") in activity.reads
+
+
+def test_a_class_that_is_reached_only_through_a_pickle(lab):
+    lab.code("pickle.loads(b'cfar\\nK\\n.')", "import pickle")
+    lab.follows(lab.editing("far.py", "K = {}"), "far.py")
+
+
+@pytest.mark.parametrize("target", ["given", "f'saved/{len(os.listdir(\"saved\"))}'"])
+def test_what_compiled_code_writes_is_no_input(lab, target):
+    lab.write("saved/best", "")
+    save = f"pyarrow.OSFile({target.replace('given', 'self.given')}, 'w').write(os.urandom(8))"
+    lab.code("setattr(self, 'given', given) or 1", "import pyarrow", step=f"self.is_test or {save}")
+    lab.settings["train_env"]["params"] = {"given": "saved/best"}
+    assert [lab.run(), lab.run()] == [({1}, 2), ({1}, 0)]
+    assert "changed during a run" in lab.done.stored.manifest.warnings[0]

@@ -35,6 +35,8 @@ class Planning:
     def parity(self):
         return parity_of(self.agent.memory)
 
+RULES = {{"parity": lambda agent: agent.memory.rows[0] % 3 == 0}}
+
 def parity_of(memory):
     return memory.rows[0] % 3 == 0
 """
@@ -63,6 +65,7 @@ def test_a_buffer_that_the_policy_never_reads_is_stored_only_in_checkpoints(
     [
         "self.memory.rows[0] % 3 == 0",
         "self.planner.parity",
+        "RULES['PARITY'.lower()](self)",
         "getattr(self.memory, 'ro' + 'wS'.lower(), [1])[0] % 3 == 0",
     ],
 )

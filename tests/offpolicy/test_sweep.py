@@ -6,8 +6,10 @@ import pytest
 
 from rlverdict.common.errors import UserError
 from rlverdict.config.models import Experiment
+from rlverdict.config.options import RunOptions
 from rlverdict.engine.launchers.processes import ProcessLauncher
 from rlverdict.engine.launchers.sequential import SequentialLauncher
+from rlverdict.engine.scheduler import Listener, Scheduler
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
 
@@ -29,12 +31,14 @@ def sweep_of(folder, grid=None, launcher=None, **changes):
     }
     work = {}
 
-    def track(title, results, total):
-        work[title] = total
-        return results
+    class Counting(Listener):
+        def track(self, title, results, total):
+            work[title] = total
+            return results
 
-    design = Design(Experiment.parse(experiment | changes))
-    return Sweep(design, folder, launcher or SequentialLauncher(), track), work
+    scheduler = Scheduler(RunOptions(output_dir=folder), [Counting()])
+    scheduler._launcher = launcher or SequentialLauncher()
+    return Sweep(Design(Experiment.parse(experiment | changes)), scheduler), work
 
 
 def finished(folder, grid=None, **changes):

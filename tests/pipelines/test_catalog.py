@@ -57,7 +57,7 @@ def test_the_graph_follows_the_experiment_and_every_dataset_has_a_layer(project)
     assert names["compare"] == names["__default__"] == names["evaluate"] | fits
     assert not names["evaluate"] & fits
     for name in set().union(*(pipeline.datasets() for pipeline in pipelines.values())):
-        assert catalog[name].metadata["kedro-viz"]["layer"], name
+        assert name.startswith("params:") or catalog[name].metadata["kedro-viz"]["layer"], name
 
 
 def test_figures_are_drawn_only_when_they_differ_and_previewed_as_one_sheet(tmp_path, monkeypatch):

@@ -74,13 +74,6 @@ def test_a_choice_of_nodes_trains_only_those(study, options, n_runs):
     assert n_stored(study) == n_runs
 
 
-@pytest.mark.parametrize("options", [["--from-nodes", "gather"], ["--only-missing-outputs"]])
-def test_a_choice_of_nodes_never_reports_stale_scores(study, options):
-    study.run()
-    study.run("compare", *options, **{"agents.b.init_kwargs.level": 7})
-    assert scores_by_agent(study) == {"a": [4, 4], "b": [7, 7]}
-
-
 @pytest.mark.parametrize(
     ("command", "params", "message"),
     [

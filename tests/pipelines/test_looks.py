@@ -21,7 +21,7 @@ def plan(folder, n_fit="auto", may_train=True):
     options = RunOptions(output_dir=folder, launcher="sequential")
     with Scheduler(options, [heard], may_train) as scheduler:
         comparison = RunPlanner(spec, scheduler)
-        return len(comparison.finish(comparison.plan.runs)), heard
+        return len(comparison.finish(comparison.runs)), heard
 
 
 def test_a_further_look_is_announced_only_if_it_trains(tmp_path):

@@ -17,7 +17,7 @@ def test_a_log_says_which_part_of_the_work_is_in_hand(tmp_path, monkeypatch):
     options = RunOptions(output_dir=tmp_path, launcher="sequential")
     with Scheduler(options, [ProgressBar(Console(file=log))]) as scheduler:
         comparison = RunPlanner(spec, scheduler)
-        comparison.finish(comparison.plan.runs)
+        comparison.finish(comparison.runs)
     assert list(dict.fromkeys(line.split(":")[0] for line in log.getvalue().splitlines())) == [
         "Tuning, trials 0 to 1 at 50% of the budget",
         "Tuning, trials 0 to 1 at 100% of the budget",

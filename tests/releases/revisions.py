@@ -120,7 +120,7 @@ def _trained(agent_class, env, settings):
         Scheduler(RunOptions(output_dir=Path(folder), launcher="sequential")) as scheduler,
     ):
         comparison = RunPlanner(experiment, scheduler)
-        [(_, outcome)] = finished = comparison.finish(comparison.plan.runs)
+        [(_, outcome)] = finished = comparison.finish(comparison.runs)
         assert outcome.failure is None, outcome.failure.traceback
         tables, policy = tables_of(finished, scheduler.store), outcome.stored.manifest.policies[-1]
         stored = np.load(outcome.stored.path / policy.file) if policy.file[-3:] == "npz" else {}

@@ -34,10 +34,10 @@ class OldProject:
     def __init__(self, folder):
         self.folder = folder
 
-    def run(self, name, pipeline="__default__", exit_code=0, **params):
+    def run(self, name, *options, pipeline="__default__", exit_code=0, **params):
         params = {"experiment": name, "launcher": "sequential", "tracking": False} | params
         joined = ",".join(f"{key}={value}" for key, value in params.items())
-        arguments = ["run", f"--pipeline={pipeline}", "--params", joined]
+        arguments = ["run", f"--pipeline={pipeline}", "--params", joined, *options]
         done = CliRunner().invoke(cli, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
         assert done.exit_code == exit_code, done.output
         return done.output
@@ -207,3 +207,11 @@ def test_an_adopted_study_is_checked_against_later_edits(old):
     old.run("tuned")
     old.edit("rewards.json", "[0, 1]", "[5, 1]")
     assert "Tuning tuned again: rewards.json has changed." in old.run("tuned")
+
+
+def test_a_choice_of_nodes_works_on_the_outputs_of_release_1(old):
+    assert "2 reused" in old.run("own", "--from-nodes", "gather")
+    scores = old.result("own") / "scores.csv"
+    old.table("own").assign(score=7.0).to_csv(scores, index=False)
+    old.run("own", "--from-nodes", "compute_statistics")
+    assert old.table("own", "summary")["mean"].tolist() == [7, 7]

@@ -63,6 +63,6 @@ def skip_training(monkeypatch):
         given = run.group.recipe.init_kwargs
         return Measure(height(given["x"], given.get("y", 0.7)), None, run.until, 0.0)
 
-    monkeypatch.setattr(Scheduler, "start", lambda self, jobs: None)
+    monkeypatch.setattr(Scheduler, "submit", lambda self, jobs: None)
     monkeypatch.setattr(Scheduler, "wait", lambda self, jobs: [Outcome()] * len(jobs))
     monkeypatch.setattr(Objective, "measure", measure)

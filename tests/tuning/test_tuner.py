@@ -171,8 +171,8 @@ def test_tuning_pure_noise_gains_nothing_in_the_final_scores(tmp_path):
         comparison = RunPlanner(experiment(None, more, n_trials=20, n_confirm=1), scheduler)
         studies = [each.metadata for each in comparison.tuned.values()]
         tuning_seeds = set(toys.steps_taken)
-        final = comparison.scores(comparison.plan.runs)["score"]
+        final = comparison.scores(comparison.runs)["score"]
     assert np.mean([study.tuning_score for study in studies]) > 0.9
     assert abs(final.mean()) < 3 / np.sqrt(42)
     assert len(tuning_seeds) == 3 * (20 + 3)
-    assert len({run.seed for run in comparison.plan.runs} - tuning_seeds) == len(final) == 42
+    assert len({run.seed for run in comparison.runs} - tuning_seeds) == len(final) == 42

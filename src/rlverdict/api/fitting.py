@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from rlverdict.api.arguments import Arguments
 from rlverdict.api.planning import options_of
-from rlverdict.api.session import open_session
 from rlverdict.config.options import RunOptions
 from rlverdict.engine.jobs.job import Job
 from rlverdict.engine.tabulate import Finished
+from rlverdict.lifecycle.command import open_command
 from rlverdict.store.runs import Run
 
 Stats = TypeVar("Stats", bound=Arguments)
@@ -30,17 +30,18 @@ def finish_together(
     finished: dict[Stats, Finished] = {}
     for options, group in groups.items():
         name = ", ".join(dict.fromkeys(stats.agent_name for stats in group))[:200]
-        with open_session(options, name, "compare" if evaluate else "fit") as session:
-            located = {s: list(map(session.scheduler.reuse.locate, runs[s])) for s in group}
+        with open_command(options) as command:
+            command.track(name, "compare" if evaluate else "fit", {})
+            located = {s: list(map(command.scheduler.reuse.locate, runs[s])) for s in group}
             for stats in group:
                 if evaluate and stats._state.is_loaded:
-                    session.scheduler.require_fitted(located[stats], _FOR_LOADED_RUNS)
+                    command.scheduler.require_fitted(located[stats], _FOR_LOADED_RUNS)
                 stats._state.is_loaded &= evaluate
             jobs = {stats: [Job(run, evaluate) for run in own] for stats, own in located.items()}
-            session.scheduler.start([job for own in jobs.values() for job in own])
+            command.scheduler.submit([job for own in jobs.values() for job in own])
             for stats, own in jobs.items():
-                outcomes = session.scheduler.wait(own)
-                session.has_failures |= any(outcome.failure for outcome in outcomes)
+                outcomes = command.scheduler.wait(own)
+                command.has_failures |= any(outcome.failure for outcome in outcomes)
                 finished[stats] = list(zip(located[stats], outcomes, strict=True))
                 stats._state.adopt(finished[stats])
                 after_each(stats)

@@ -91,6 +91,9 @@ def _saved_agent(folder: Path) -> _Loaded:
 
 
 def _pipeline_agents(base: Path, folder: Path, facts: ResultMetadata) -> Iterator[_Loaded]:
+    if not (folder / "scores.csv").exists():
+        cure = 'If your catalog keeps it elsewhere, use catalog.load("scores").'
+        raise UserError(f"{folder / 'scores.csv'} is missing. {cure}")
     scores = pd.read_csv(
         folder / "scores.csv",
         converters=dict.fromkeys(("agent", "env"), from_spreadsheet_text),

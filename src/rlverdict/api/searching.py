@@ -5,9 +5,9 @@ from typing import Any
 
 from rlverdict.api import planning
 from rlverdict.api.arguments import Arguments
-from rlverdict.api.session import open_session
 from rlverdict.api.state import State
 from rlverdict.common.errors import UserError
+from rlverdict.lifecycle.command import open_command
 from rlverdict.results.metadata import TuningMetadata
 
 
@@ -50,10 +50,11 @@ def _search(
     experiment = planning.experiment_of(stats, **request)
     group = reuse.prepared(planning.group_of(stats, experiment))
     objectives = objectives_of(experiment, [group])
-    with open_session(planning.options_of(stats, n_jobs), group.agent, "tune") as session:
-        tuned = tune(objectives, session.scheduler, may_end_early=True)[group.agent]
-        if session.tracker is not None:
-            session.tracker.tuned(tuned.metadata)
+    with open_command(planning.options_of(stats, n_jobs)) as command:
+        command.track(group.agent, "tune", {})
+        tuned = tune(objectives, command.scheduler, may_end_early=True)[group.agent]
+        if command.tracker is not None:
+            command.tracker.tuned(tuned.metadata)
 
     # The user's present arguments stay, but an earlier winner's are taken back.
     own = {k: v for k, v in stats.init_kwargs.items() if k not in chosen_earlier}
@@ -61,7 +62,7 @@ def _search(
     stats.init_kwargs = objectives[group.agent].space.laid_over(own, tuned.values)
     state = stats._state
     state.spent, state.run_folders, state.is_loaded = 0, [], False
-    state.study = session.scheduler.store.root / tuned.metadata.study
+    state.study = command.scheduler.store.root / tuned.metadata.study
     state.last_tuning, state.n_trials = request, len(tuned.metadata.trials)
     state.best_hyperparams = tuned.values
     return tuned.metadata

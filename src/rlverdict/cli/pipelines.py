@@ -82,4 +82,8 @@ def _own_project() -> Path | None:
         tools = tomllib.loads(file.read_text(encoding="utf-8")).get("tool", {})
     except tomllib.TOMLDecodeError as error:
         raise click.ClickException(f"{file}: {error}") from None
-    return folder if tools.get("kedro", {}).get("package_name") == "rlverdict" else None
+    kedro = tools.get("kedro", {})
+    package = str(kedro.get("package_name"))
+    settings = folder / kedro.get("source_dir", "src") / package / "settings.py"
+    extends_ours = settings.is_file() and b"rlverdict" in settings.read_bytes()
+    return folder if package == "rlverdict" or extends_ours else None

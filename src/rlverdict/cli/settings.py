@@ -5,8 +5,8 @@ from typing import Any
 
 from rlverdict import settings
 from rlverdict.common.installation import shipped_conf
-from rlverdict.project.context import ExperimentSession
-from rlverdict.settings import CONFIG_LOADER_CLASS, CONTEXT_CLASS, HOOKS  # noqa: F401
+from rlverdict.project.session import ExperimentSession
+from rlverdict.settings import CONFIG_LOADER_CLASS, CONTEXT_CLASS, DATA_CATALOG_CLASS, HOOKS  # noqa: F401
 
 
 class FolderSession(ExperimentSession):

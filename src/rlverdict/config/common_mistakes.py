@@ -6,7 +6,7 @@ from typing import Any
 
 from rlverdict.common.errors import SettingError
 
-_IN_AN_EXPERIMENT = {
+COMMON_MISTAKES = {
     **dict.fromkeys(
         ("seeds", "n_seeds", "num_seeds", "runs", "n_runs"),
         "The number of seeds is n_fit, as in n_fit: 10.",
@@ -22,7 +22,7 @@ _MEANT_AS_INIT_KWARGS = ("params", "kwargs", "hyperparams", "hyperparameters", "
 
 def refuse_experiment_mistakes(values: Any) -> None:
     for key in values if isinstance(values, dict) else ():
-        if cure := _IN_AN_EXPERIMENT.get(key):
+        if cure := COMMON_MISTAKES.get(key):
             raise SettingError((key,), f"unknown key. {cure}")
 
 

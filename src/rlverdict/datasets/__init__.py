@@ -1,5 +1,6 @@
 """Catalog datasets of our own."""
 
+from rlverdict.datasets.earlier_results import EarlierResultsDataset
 from rlverdict.datasets.figures import FiguresDataset
 from rlverdict.datasets.fitted_agents import FittedAgentsDataset
 from rlverdict.datasets.previews import LongJSONDataset, LongParquetDataset
@@ -7,6 +8,7 @@ from rlverdict.datasets.structured_array import StructuredArrayDataset
 from rlverdict.datasets.videos import VideosDataset
 
 __all__ = [
+    "EarlierResultsDataset",
     "FiguresDataset",
     "FittedAgentsDataset",
     "LongJSONDataset",

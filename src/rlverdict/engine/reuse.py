@@ -34,6 +34,7 @@ class Reuse:
         self._versions: dict[PurePosixPath, Version] = {}
         self._adopted: list[Version] = []
         self._generations: dict[str, int] = {}
+        self._forced: set[str] = set()
         self._compared: set[Input] = set()
 
     def prepared(self, group: RunGroup, retrain: bool = False) -> RunGroup:
@@ -53,7 +54,8 @@ class Reuse:
 
     def generation(self, key: str, retrain: bool = False) -> int:
         """How often the user has asked for this work to be done again, this command included."""
-        if retrain:
+        if retrain and key not in self._forced:
+            self._forced.add(key)
             self._generations[key] = self._stored_generation(key) + 1
         return self._generations.get(key) or self._stored_generation(key)
 

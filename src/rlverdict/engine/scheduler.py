@@ -1,16 +1,17 @@
 """Gets outcomes for jobs: from the store where it has them, from a launcher where not."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.wording import counted
 from rlverdict.config.options import RunOptions
 from rlverdict.engine import adoption
-from rlverdict.engine.jobs import remote as journey
+from rlverdict.engine.jobs import remote
 from rlverdict.engine.jobs.actors import actors_wanted
 from rlverdict.engine.jobs.evaluate import refuse_missing_point
 from rlverdict.engine.jobs.job import Job, Outcome, perform, record_failure
@@ -20,11 +21,16 @@ from rlverdict.engine.launchers.choice import make_launcher
 from rlverdict.engine.preflight import preflight
 from rlverdict.engine.reasons import have_changed, reasons_by_agent
 from rlverdict.engine.reuse import Reuse
-from rlverdict.results.metadata import Failure, RunCounts
+from rlverdict.results.metadata import Failure, RunCounts, TuningMetadata
 from rlverdict.store.inputs import in_memory
 from rlverdict.store.inputs.recorder import learnt_here, recording
+from rlverdict.store.records import FAILURE, read_record
 from rlverdict.store.run_store import RunStore, StoredRun
 from rlverdict.store.runs import FINAL, Run, RunGroup
+
+Loop = Generator[list[Job], list[Outcome]]
+"""Yields a batch of jobs, and receives their outcomes."""
+Value = TypeVar("Value")
 
 _GRACE_SECONDS = 5
 _MOST_REASONS = 3
@@ -45,6 +51,16 @@ class Listener:
     def remarked(self, text: str) -> None:
         """Something that the user should know now."""
 
+    def tuned(self, study: TuningMetadata) -> None:
+        """A search has chosen an agent's settings."""
+
+    def swept(self, configurations: Iterable[dict[str, Any]]) -> None:
+        """An off-policy study has scored its configurations."""
+
+    def track(self, title: str, results: Iterator[Any], total: int) -> Iterator[Any]:
+        """Pass on the results of `Scheduler.map` as they come."""
+        return results
+
 
 class NotFitted(UserError):
     """A run would have to be trained by a command that promised not to."""
@@ -53,18 +69,28 @@ class NotFitted(UserError):
 
 
 class Scheduler:
-    """`start` queues jobs and `wait` drives all of the queue until some are done, so workers
+    """`submit` queues jobs and `wait` drives all of the queue until some are done, so workers
     stay busy whichever jobs the caller asks for first."""
 
     def __init__(
-        self, options: RunOptions, listeners: Iterable[Listener] = (), may_train: bool = True
+        self,
+        options: RunOptions,
+        listeners: Iterable[Listener] = (),
+        may_train: bool = True,
+        retrain: Collection[str] = (),
     ) -> None:
+        """`retrain` names the agents and environments whose stored runs are not to be reused."""
+        self.retrain = retrain
+        self._remembered: dict[str, Any] = {}
+        self._jobs: dict[Any, Job] = {}
+        """The latest job of each run."""
         self.options, self.listeners, self.may_train = options, list(listeners), may_train
         self.store = RunStore.under(options.output_dir)
         self.reuse = Reuse(self.store)
         self._has_adopted = False
         self._launcher: Launcher | None = None
         self._outcomes: dict[Any, Outcome] = {}
+        self._submitted: set[Any] = set()
         self._queued: list[Job] = []
         self._results: Generator[tuple[int, Any]] | None = None
         self._steps: dict[Any, int] = {}
@@ -91,18 +117,31 @@ class Scheduler:
         missing = [run for run in map(self.reuse.locate, runs) if not self.find(run)]
         self._refuse_training(missing, cure)
 
-    def start(self, jobs: Sequence[Job]) -> None:
-        """If it refuses them, it has changed nothing."""
-        known = self._outcomes.keys() | {job.key for job in self._queued}
-        new = list({job.key: self._located(job) for job in jobs if job.key not in known}.values())
+    def look_up(self, job: Job) -> Outcome:
+        """What this command has made of the job, or else what the store holds for it."""
+        return self._outcomes.get(job.key) or self._stored_outcome(self._located(job))
+
+    def remember(self, key: Any, make: Callable[[], Value]) -> Value:
+        """`make()`, once in a command for each key, which is JSON."""
+        if (text := json.dumps(key)) not in self._remembered:
+            self._remembered[text] = make()
+        return self._remembered[text]
+
+    def submit(self, jobs: Sequence[Job], may_train: bool = True) -> None:
+        """Queue the jobs that it does not have. If it refuses them, it has changed nothing."""
+        new = list({job.key: self._located(job) for job in jobs if not self._has(job)}.values())
         if not new:
             return
         self.wait(self._queued)
         answers = {job.key: self._stored_outcome(job) for job in new}
-        untrained = [job.run for job in new if answers[job.key].stored is None]
-        if not self.may_train:
-            self._refuse_training(untrained)
+        for job in new if self.may_train and not may_train else ():
+            if answers[job.key].stored is None:  # a fit that failed is a result too
+                failure = read_record(Failure, self.store.path(job.run) / FAILURE)
+                answers[job.key] = replace(answers[job.key], failure=failure)
         unanswered = [job for job in new if not _is_complete(job, answers[job.key])]
+        untrained = [job.run for job in unanswered if answers[job.key].stored is None]
+        if not (self.may_train and may_train):
+            self._refuse_training(untrained)
         unscored = [(job.run, s) for job in unanswered if (s := answers[job.key].stored)]
         for run, stored in unscored:
             refuse_missing_point(run, stored)
@@ -110,12 +149,13 @@ class Scheduler:
         self.commit()
         self._explain(untrained, [run for run, _ in unscored])
         for job in new:
+            self._jobs[_run_key(job.run)] = job
+            self._submitted.add(job.key)
             if _is_complete(job, answers[job.key]):
                 self._finish(job, answers[job.key])
         if unanswered:
-            self._launcher = self._launcher or make_launcher(self.options, self.remark)
             self._queued = unanswered
-            self._results = self._launcher.map([self._task(job) for job in unanswered])
+            self._results = self._workers().map([self._task(job) for job in unanswered])
             for listener in self.listeners:
                 listener.queued(unanswered)
 
@@ -127,6 +167,7 @@ class Scheduler:
         self.reuse.commit()
 
     def wait(self, jobs: Sequence[Job]) -> list[Outcome]:
+        jobs = [job if job.key in self._submitted else self._jobs[job.key[:2]] for job in jobs]
         for job in jobs:
             while job.key not in self._outcomes:
                 assert self._results is not None
@@ -137,9 +178,34 @@ class Scheduler:
                 )
         return [self._outcomes[job.key] for job in jobs]
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
-        self.start(jobs)
+    def run(self, jobs: Sequence[Job], may_train: bool = True) -> list[Outcome]:
+        self.submit(jobs, may_train)
         return self.wait(jobs)
+
+    def drive(self, loops: Sequence[Loop]) -> None:
+        """Advance the loops side by side: the next jobs of all go to the workers together."""
+        replies: list[Any] = [None] * len(loops)
+        while loops:
+            resumed = zip(loops, map(advanced, loops, replies), strict=True)
+            asked = [(loop, jobs) for loop, jobs in resumed if jobs is not None]
+            self.submit([job for _, jobs in asked for job in jobs])
+            loops, replies = [loop for loop, _ in asked], [self.wait(jobs) for _, jobs in asked]
+
+    def map(self, title: str, tasks: Sequence[Task]) -> Iterator[tuple[int, Any]]:
+        """For work that keeps a store of its own: each task's index and result, as it ends."""
+        self.wait(self._queued)
+        self._results = self._workers().map(tasks)
+        results: Iterator[tuple[int, Any]] = self._results
+        for listener in self.listeners:
+            results = listener.track(title, results, len(tasks))
+        return results
+
+    def totals(self) -> RunCounts:
+        """What this scheduler has done for all the runs that could reach a result."""
+        jobs = [
+            j for j in self._jobs.values() if j.run.purpose == FINAL and j.key in self._outcomes
+        ]
+        return self.counts((job.run, self._outcomes[job.key]) for job in jobs)
 
     def counts(self, finished: Iterable[tuple[Run, Outcome]]) -> RunCounts:
         """What this scheduler did for these runs."""
@@ -147,7 +213,7 @@ class Scheduler:
             "failed"
             if outcome.failure
             else "trained"
-            if Job(run, False).key in self._trained
+            if _run_key(run) in self._trained
             else "reused"
             for run, outcome in finished
         )
@@ -165,6 +231,14 @@ class Scheduler:
     def remark(self, text: str) -> None:
         for listener in self.listeners:
             listener.remarked(text)
+
+    def _has(self, job: Job) -> bool:
+        """A job that also scores its run does for one that only fits it."""
+        return job.key in self._submitted or (not job.evaluate and job.key[:2] in self._jobs)
+
+    def _workers(self) -> Launcher:
+        self._launcher = self._launcher or make_launcher(self.options, self.remark)
+        return self._launcher
 
     def _cautions(self, group: RunGroup) -> list[str]:
         if group not in self._checked:
@@ -211,7 +285,7 @@ class Scheduler:
             on_message=partial(self._hear, job),
             retries=group.retries,
             longest_silence=group.time_limit and group.time_limit + _GRACE_SECONDS,
-            pack=partial(journey.pack, job, self.store),
+            pack=partial(remote.pack, job, self.store),
             n_actors=actors_wanted(group),
         )
 
@@ -219,7 +293,7 @@ class Scheduler:
         if isinstance(message, Progress):
             self._steps[job.key] = message.steps
             if message.fraction < 1:  # this attempt may die, and the next find the run stored
-                self._trained.add(Job(job.run, False).key)
+                self._trained.add(_run_key(job.run))
             for listener in self.listeners:
                 listener.progressed(job, message)
 
@@ -234,10 +308,23 @@ class Scheduler:
     def _finish(self, job: Job, outcome: Outcome) -> None:
         self._outcomes[job.key] = outcome
         if outcome.trained:
-            self._trained.add(Job(job.run, False).key)
+            self._trained.add(_run_key(job.run))
         for listener in self.listeners:
             listener.finished(job, outcome)
 
 
 def _is_complete(job: Job, outcome: Outcome) -> bool:
-    return outcome.stored is not None and (outcome.scores is not None or not job.evaluate)
+    is_stored = outcome.stored is not None and (outcome.scores is not None or not job.evaluate)
+    return is_stored or outcome.failure is not None
+
+
+def _run_key(run: Run) -> tuple[Any, ...]:
+    return Job(run, evaluate=False).key[:2]
+
+
+def advanced(loop: Loop, outcomes: Any) -> list[Job] | None:
+    """The loop's next jobs, or None at its end."""
+    try:
+        return loop.send(outcomes)
+    except StopIteration:
+        return None

@@ -1,6 +1,7 @@
 """From the outcomes of runs to the result tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from rlverdict.engine.jobs.job import Outcome
-from rlverdict.results.tables import COLUMNS, Tables, table
+from rlverdict.results.provenance import versions
+from rlverdict.results.tables import COLUMNS, Tables, scores_digest, table
+from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.store.fingerprint import digest, to_json
 from rlverdict.store.run_store import RunStore
 from rlverdict.store.run_tables import EPISODES, SCALARS, Columns, read_columns
 from rlverdict.store.runs import Run
@@ -90,3 +94,14 @@ def _stacked(name: str, parts: Iterable[tuple[Run, Columns]]) -> pd.DataFrame:
     for column in COLUMNS[name].keys() - stacked.keys():
         stacked[column] = np.concatenate([columns[column] for _, columns in listed])
     return table(name, stacked)
+
+
+def result_stamp(tables: Tables, settings: StatisticsSettings, *identity: Any) -> dict[str, Any]:
+    """The metadata that says when and from what a result was made."""
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "digest": digest(tables.scores.to_csv(index=False), to_json(settings), *identity),
+        "scores_digest": scores_digest(tables.scores),
+        "score": settings.score,
+        "versions": versions(),
+    }

@@ -11,10 +11,10 @@ import pandas as pd
 
 from rlverdict.common.wording import counted, listed
 from rlverdict.config.offpolicy import Objective
+from rlverdict.engine.tabulate import result_stamp
 from rlverdict.offpolicy.design import Configuration
 from rlverdict.offpolicy.slices import Array, Index
 from rlverdict.offpolicy.sweep import Sweep
-from rlverdict.pipelines.evaluation.gathering import stamp
 from rlverdict.results.metadata import (
     AgentMetadata,
     Effort,
@@ -26,12 +26,9 @@ from rlverdict.results.metadata import (
 )
 from rlverdict.results.provenance import git_commit, version_notes
 from rlverdict.results.tables import Result, Tables, table
-from rlverdict.stats.analysis import Analysis, analyse
 from rlverdict.stats.curves import stretch_weights
-from rlverdict.stats.selection import HELD_OUT, held_out_best
+from rlverdict.stats.selection import HELD_OUT, NO_BASELINE, held_out_best, scores_of_chosen
 from rlverdict.store.fingerprint import digest, to_json
-
-_NO_BASELINE = {"baseline": None}  # it names an agent, not one of its configurations
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class SweepResults:
         evaluated = design.group.evaluation.env.describe()
         recorded = design.group.recipe.env.describe()
         facts = ResultMetadata(
-            **stamp(tables, design.statistics, keys),
+            **result_stamp(tables, design.statistics, keys),
             name=experiment.name,
             description=experiment.description,
             experiment=to_json(experiment),
@@ -89,7 +86,7 @@ class SweepResults:
         chosen: dict[tuple[str, str], str] = {}
         for entry in design.experiment.agents:
             names = [c.group.agent for c in design.configurations if c.group.declared_as == entry]
-            best = held_out_best(scores, names, design.statistics.model_copy(update=_NO_BASELINE))
+            best = held_out_best(scores, names, design.statistics.model_copy(update=NO_BASELINE))
             chosen |= {(entry, env): name for env, name in best[["env", "best"]].to_numpy()}
         return chosen
 
@@ -98,14 +95,13 @@ class SweepResults:
         """Each entry's chosen configuration under the entry's name, on the runs that had no say
         in the choice."""
         design, whole = self.sweep.design, self.whole
-        runs = np.arange(design.n_runs)[HELD_OUT if self._has_choice else slice(None)]
+        runs = np.arange(design.n_runs)[HELD_OUT if self.has_choice else slice(None)]
         position = {each.group.agent: c for c, each in enumerate(design.configurations)}
         objectives = {env: objective for objective, env in design.env_names.items()}
         every, seconds = whole.tables.scores, self.sweep.policies.records()["seconds"]
-        scores, evaluations, groups, agents = [], [], [], {}
+        evaluations, groups, agents = [], [], {}
         for (entry, env), name in self.chosen.items():
-            c, is_own = position[name], (every["agent"] == name) & (every["env"] == env)
-            scores.append(every[is_own & every["run"].isin(runs)].assign(agent=entry))
+            c = position[name]
             returns = self.sweep.performance(objectives[env]).slices()[c][runs]
             run, checkpoint, episode = np.indices(returns.shape).reshape(3, -1)
             step = np.array(design.checkpoints)[checkpoint]
@@ -127,7 +123,7 @@ class SweepResults:
             if entry not in agents:
                 agents[entry] = self._entry_facts(own)
         tables = Tables(
-            pd.concat(scores, ignore_index=True),
+            scores_of_chosen(every, self.chosen, self.has_choice),
             evaluations=pd.concat(evaluations, ignore_index=True),
         )
         entries = {(name, env): entry for (entry, env), name in self.chosen.items()}
@@ -139,12 +135,6 @@ class SweepResults:
         ]
         update = {"agents": list(agents.values()), "cells": groups, "failures": failures}
         return Result(tables, whole.metadata.model_copy(update=update))
-
-    @cached_property
-    def description(self) -> Analysis:
-        """A summary of every configuration, and no comparisons."""
-        settings = self.sweep.design.statistics.model_copy(update=_NO_BASELINE)
-        return analyse(self.whole.tables.scores, settings, describe_only=True)
 
     def children(self) -> Iterator[dict[str, Any]]:
         """What the tracker records of each configuration."""
@@ -172,7 +162,7 @@ class SweepResults:
             }
 
     @property
-    def _has_choice(self) -> bool:
+    def has_choice(self) -> bool:
         return len(self.sweep.design.configurations) > len(self.sweep.design.experiment.agents)
 
     @cached_property
@@ -238,7 +228,7 @@ class SweepResults:
     def _notes(self, failures: list[FailedRun]) -> Iterator[str]:
         design = self.sweep.design
         total = counted(len(design.configurations), "configuration")
-        if self._has_choice:
+        if self.has_choice:
             yield (
                 f"Out of {total}, each agent's best for each objective was chosen on the "
                 "even-numbered runs. Its scores, curves and verdicts come from the other half, "
@@ -269,7 +259,7 @@ class SweepResults:
                 f"was scored by {counted(design.rollouts(objective), 'rollout')} "
                 f"{starts[objective]}."
             )
-        if self._has_choice:
+        if self.has_choice:
             yield (
                 f"Each agent's best of the {len(design.configurations)} configurations was chosen "
                 "on the even runs; what follows concerns those chosen, on the odd runs."

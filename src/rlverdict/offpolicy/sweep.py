@@ -1,7 +1,6 @@
 """The stages of an off-policy study. Each runs those before it, and does only what is missing."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -12,9 +11,8 @@ import numpy as np
 from rlverdict.common.errors import UserError, under_key
 from rlverdict.common.names import folder_name
 from rlverdict.config.offpolicy import Objective
-from rlverdict.engine.launchers.base import Launcher, Task, WorkerFailure
-from rlverdict.engine.reuse import Reuse
-from rlverdict.engine.scheduler import NotFitted
+from rlverdict.engine.launchers.base import Task, WorkerFailure
+from rlverdict.engine.scheduler import NotFitted, Scheduler
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.keys import StudyKeys
@@ -24,27 +22,16 @@ from rlverdict.offpolicy.work import Ending, Learn, Recording, Score, Work
 from rlverdict.results.metadata import Failure, RunCounts
 from rlverdict.store.fingerprint import digest
 from rlverdict.store.inputs.recorder import recording
-from rlverdict.store.run_store import RunStore
 from rlverdict.store.runs import derive_seed
-
-Track = Callable[[str, Iterator[Any], int], Iterable[Any]]
-"""Passes on a stage's results as they come, given its title and their number."""
 
 _SOURCES = {"experience": "experience.npy", "excursion_starts": "experience_test.npy"}
 
 
 class Sweep:
-    def __init__(
-        self,
-        design: Design,
-        output_dir: Path,
-        launcher: Launcher,
-        track: Track = lambda title, results, total: results,
-        keys: StudyKeys | None = None,
-    ) -> None:
-        self.design, self._launcher, self._track = design, launcher, track
-        self.keys = keys or StudyKeys(design, Reuse(RunStore.under(output_dir)))
-        self._output_dir = output_dir
+    def __init__(self, design: Design, scheduler: Scheduler) -> None:
+        self.design, self._scheduler, self.may_learn = design, scheduler, scheduler.may_train
+        self.keys = StudyKeys(design, scheduler.reuse, scheduler.retrain)
+        self._output_dir = scheduler.options.output_dir
         self._policy_file = SliceFile(
             self._folder("06_models/offpolicy") / "policies.npy", "policies"
         )
@@ -62,11 +49,32 @@ class Sweep:
             )
             raise NotFitted(f"{problem} Run the offpolicy pipeline.")
 
+    def is_done(self, dataset: str) -> bool:
+        """Whether the file of this name holds every slice that the design asks for."""
+        objective: Any = dataset.removesuffix("_performance")
+        if dataset in _SOURCES:
+            return self._source_file(dataset).is_done(self._source_keys(dataset))
+        if objective in self.design.env_names and self._policy_file.is_done(self.policy_keys):
+            has_weights = ~self.policies.records()["diverged"]
+            keys = self.performance_keys(objective)[has_weights]
+            return self._performance_file(objective).is_done(keys)
+        is_learnt = dataset == "policies" or objective in self.design.env_names
+        return not is_learnt or self._policy_file.is_done(self.policy_keys)
+
+    def _source_file(self, source: str) -> SliceFile:
+        return SliceFile(self._folder("05_model_input") / _SOURCES[source])
+
+    def _performance_file(self, objective: Objective) -> SliceFile:
+        return SliceFile(
+            self._folder("07_model_output") / f"{objective}_performance.npy", "results"
+        )
+
     def _source(self, source: str) -> SliceFile:
         """`experience` or `excursion_starts`: a row for each run."""
         design, keys = self.design, self._source_keys(source)
+        self._scheduler.commit()
         self.keys.commit()
-        file = SliceFile(self._folder("05_model_input") / _SOURCES[source])
+        file = self._source_file(source)
         dtype, n_rows = design.layout(source)
         missing = file.arrange(keys, dtype, (design.n_runs, n_rows), lambda array: None)
         if (rows := design.files[source]) is not None:
@@ -95,6 +103,8 @@ class Sweep:
     @cached_property
     def policies(self) -> SliceFile:
         design, keys, file = self.design, self.policy_keys, self._policy_file
+        if not self.may_learn:
+            self.require_policies()
         source = self.source("experience")
         checkpoint = [("timesteps", "i8"), ("weights", "f8", design.weights_shape)]
         works = []
@@ -110,8 +120,7 @@ class Sweep:
     def _performance(self, objective: Objective) -> SliceFile:
         """All configurations meet the same start states and random numbers in a run."""
         design, policies, count = self.design, self.policies, self.design.rollouts(objective)
-        folder = self._folder("07_model_output")
-        file = SliceFile(folder / f"{objective}_performance.npy", "results")
+        file = self._performance_file(objective)
         starts = self.source("excursion_starts") if objective == "excursions" else None
         keys, learnt = self.performance_keys(objective), policies.records()
         works = []
@@ -227,20 +236,19 @@ class Sweep:
             for work in works
         ]
         failed = []
-        with closing(self._launcher.map(tasks)) as endings:
-            for position, ending in self._track(title, endings, len(tasks)):
-                work: Work = works[position]
-                if isinstance(ending, WorkerFailure):
-                    lost = Failure(status="failed", message=ending.reason, seed=work.seed, step=0)
-                    ending = Ending(0, lost)
-                failure = ending.failure
-                if failure is None or (may_diverge and failure.status == "diverged"):
-                    self.keys.part_of(work).add(ending.inputs)
-                    step = failure.step if failure else self.design.steps
-                    records[work.index] = b"", failure is not None, step, ending.seconds
-                    records["key"][work.index] = keys[work.index]
-                else:
-                    failure = failure.model_copy(update={"status": "failed"})
-                    self.failures[work.target.path.stem, work.index] = failure
-                    failed.append((work.index, failure))
+        for position, ending in self._scheduler.map(title, tasks):
+            work: Work = works[position]
+            if isinstance(ending, WorkerFailure):
+                lost = Failure(status="failed", message=ending.reason, seed=work.seed, step=0)
+                ending = Ending(0, lost)
+            failure = ending.failure
+            if failure is None or (may_diverge and failure.status == "diverged"):
+                self.keys.part_of(work).add(ending.inputs)
+                step = failure.step if failure else self.design.steps
+                records[work.index] = b"", failure is not None, step, ending.seconds
+                records["key"][work.index] = keys[work.index]
+            else:
+                failure = failure.model_copy(update={"status": "failed"})
+                self.failures[work.target.path.stem, work.index] = failure
+                failed.append((work.index, failure))
         return failed

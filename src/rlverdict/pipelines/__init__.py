@@ -1,1 +1,1 @@
-"""The Kedro side: the graph is generated from the experiment, and its nodes are thin."""
+"""One folder for each stage: its nodes in `nodes.py`, and their wiring in `pipeline.py`."""

@@ -1,187 +1,169 @@
-"""One Kedro command: its scheduler, its lock on the result, its tracker and its last words."""
+"""One `kedro run`, from its checks to its last words."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from functools import cache, cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
+
+from kedro.io import MemoryDataset
+from kedro.pipeline import Node, Pipeline
 
 from rlverdict.common.errors import UserError
-from rlverdict.common.files import locked
 from rlverdict.common.installation import own_command
 from rlverdict.common.wording import counted
 from rlverdict.config.models import Experiment
-from rlverdict.engine.jobs.job import Job
-from rlverdict.engine.launchers.signals import interrupt, on_interrupt
-from rlverdict.engine.scheduler import Scheduler
-from rlverdict.engine.tabulate import Finished
-from rlverdict.lifecycle.progress import ProgressBar, plain_console
-from rlverdict.pipelines.training.planner import RunPlanner
+from rlverdict.lifecycle.command import open_command
+from rlverdict.pipelines.offpolicy.nodes import reported_part
+from rlverdict.pipelines.results import result_from
+from rlverdict.pipelines.shape import TABLES
+from rlverdict.project.catalog import StampedCatalog
+from rlverdict.project.graph import pipelines_for
 from rlverdict.project.request import Request
-from rlverdict.results.folder import REPORT
-from rlverdict.results.metadata import RunCounts
+from rlverdict.project.stamps import Stamps, is_from_release_1
+from rlverdict.project.stored_work import stored_work
 from rlverdict.results.tables import Result
 from rlverdict.stats.analysis import Analysis
 from rlverdict.store.fingerprint import to_json
-from rlverdict.store.runs import Run, RunGroup
 from rlverdict.tracking.location import server_address
-from rlverdict.tracking.tracker import Tracker
-
-Group = tuple[str, str]
-"""An entry of `agents:` and an environment: what one fit node stands for."""
 
 _MOST_SUMMARY_METRICS = 200
+_PUBLISHED = (*TABLES, "summary", "pairs", "report", "latex_table", "markdown_table")
 
 
 class RunsFailed(UserError):
     """The command did all that it could, but some runs have no score."""
 
 
-class Invocation:
-    """Nodes ask this object for their runs instead of trusting their inputs, so a selection of
-    nodes can never mix in files from other settings."""
-
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.console = plain_console()
-        self.tracker: Tracker | None = None
-        self.reported: tuple[Result, Analysis] | None = None
-        self._groups: dict[Group, bool] = {}
-        self._fitted: list[Finished] = []
-        self._pipeline = ""
-
-    @property
-    def experiment(self) -> Experiment:
-        if not isinstance(self.request.subject, Experiment):
-            raise UserError("`source` belongs to the analyse pipeline: add --pipeline=analyse.")
-        return self.request.subject
-
-    @cached_property
-    def comparison(self) -> RunPlanner:
-        return RunPlanner(
-            self.experiment, self._scheduler, self._at_chosen_point, self.request.retrain
-        )
+class KedroCommand:
+    def __init__(
+        self, request: Request, stage: str | None, pipeline: Pipeline, catalog: StampedCatalog
+    ) -> None:
+        """`stage` names the one of our pipelines that runs, and `pipeline` holds its nodes."""
+        self._request, self._stage = request, stage
+        self._pipeline, self._catalog = pipeline, catalog
+        self._nodes = {node.name for node in pipeline.nodes}
+        self._reported: tuple[Result, Analysis] | None = None
+        self._has_new_result = False
 
     @contextmanager
-    def running(self, pipeline: str) -> Iterator[None]:
-        """Around the whole run of `pipeline`. However it ends, workers and MLflow runs do too."""
-        self._pipeline, status = pipeline, "FAILED"
-        with on_interrupt(interrupt), ExitStack() as self._cleanup:
-            self._bar = ProgressBar(self.console)
-            self._scheduler = Scheduler(self.request.options, [self._bar], pipeline != "evaluate")
-            if isinstance(self.request.subject, Experiment):
-                self._cleanup.enter_context(self.request.subject.naming_the_line())
-            try:
-                with closing(self._bar), self._scheduler:
-                    yield
-                n_failed = self._conclude()
-                status = "FAILED" if n_failed else "FINISHED"
-            except KeyboardInterrupt:
-                status = "KILLED"
-                raise
-            finally:
-                self._close_tracker(status)  # under the result's lock, as it uploads those files
+    def running(self) -> Iterator[None]:
+        request, subject, stage = self._request, self._request.subject, self._stage
+        with ExitStack() as stack:
+            if isinstance(subject, Experiment):
+                stack.enter_context(subject.naming_the_line())
+            opening = open_command(request.options, stage != "evaluate", request.retrain)
+            stack.callback(self._say_where_tracked)
+            self._command = command = stack.enter_context(opening)
+            self._catalog.save("scheduler", command.scheduler)
+            self._work = stored_work(request, self._catalog, command.scheduler)
+            uses_runs = any("scheduler" in node.inputs for node in self._pipeline.nodes)
+            if stage != "check":
+                self._check(uses_runs)
+            if stage not in ("check", None):
+                command.lock(request.result_folder)
+                command.track(subject.name, stage or "", to_json(subject))
+            if uses_runs and stage != "check":
+                self._work.begin(self._nodes)
+            yield
+            n_failed = self._conclude(uses_runs and stage != "check")
+            command.has_failures = bool(n_failed)
         if n_failed:
             raise RunsFailed(f"{counted(n_failed, 'run')} failed. A rerun retries them.")
 
-    def begin(self, fits: Sequence[Group], evaluations: Sequence[Group]) -> None:
-        """Called once Kedro has chosen the nodes."""
-        self._groups = dict.fromkeys(fits, False) | dict.fromkeys(evaluations, True)
-        request = self.request
-        if self._pipeline == "check":
-            return
-        if request.source is None:
-            self.prepare()
-        if request.rescoring.gif:
-            from rlverdict.pipelines.evaluation.videos import check_can_draw
+    def before(self, node: Node, inputs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Returns inputs to replace."""
+        self._work.work_ahead(node.name, self._nodes)
+        if node.name != "write_report" or self._has_new_result:
+            return None
+        runs = inputs["result"]["runs"]  # of an earlier command
+        now = runs | {"trained": 0, "reused": runs["trained"] + runs["reused"]}
+        return {"result": inputs["result"] | {"runs": now}}
 
-            for group in self.comparison.untuned_groups:
-                check_can_draw(group.evaluation.env)
-        if self._pipeline == "evaluate" and not request.result_folder.lock_path.exists():
-            self.require_fitted()  # no command can be at work, and the lock is a file too
-        waiting = cache(lambda: self._bar.remarked("Waiting for another command on this result."))
-        self._cleanup.enter_context(locked(request.result_folder.lock_path, waiting))
-        request.result_folder.metadata()  # refuses a newer format before any work is done
-        if request.options.tracking:
-            place, name = request.options.output_dir, request.subject.name
-            self.tracker = Tracker(place, name, self._pipeline, to_json(request.subject))
-            self._scheduler.listeners.append(self.tracker)
-        if self._pipeline == "evaluate":
-            self.begin_scoring()  # which may be refused, so before any node saves its output
+    def after(self, node: Node, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        """Before its outputs are saved."""
+        folder = self._request.result_folder
+        if "result" in outputs:
+            self._has_new_result = True
+            folder.make_way_for(outputs["result"]["digest"])
+        elif node.name == "compute_statistics":
+            result = result_from(inputs["result"], outputs["analysis"].settings, inputs["scores"])
+            folder.make_way_for(result.metadata.digest, keeps_tables=True)
+        elif node.name == "write_report":
+            analysis, document = inputs["analysis"], inputs["result"]
+            result = result_from(document, analysis.settings, inputs["scores"])
+            is_study = "choice" in document
+            self._reported = reported_part(result, document) if is_study else result, analysis
+        elif node.name.startswith("tune_") and "trials" in (tuned := outputs[node.outputs[0]]):
+            values = ", ".join(
+                f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+                for name, value in tuned["chosen"].items()
+            )
+            said = f"Tuned {tuned['agent']} in {len(tuned['trials'])} trials: {values}"
+            self._command.console.print(said)
 
-    def require_fitted(self) -> None:
-        self.comparison.require_fitted()
+    def _check(self, uses_runs: bool) -> None:
+        request, catalog = self._request, self._catalog
+        ours = pipelines_for(request)["__default__"]
+        known = {node.name for node in ours.nodes}
+        graph = ours + Pipeline(node for node in self._pipeline.nodes if node.name not in known)
+        stamps = Stamps(graph, catalog, request, self._work)
+        if uses_runs:
+            self._work.check()
+        for name in sorted(self._pipeline.inputs() & stamps.makers.keys()):
+            dataset, maker = catalog.get(name), stamps.makers[name].name
+            if dataset is None or isinstance(dataset, MemoryDataset) or not dataset.exists():
+                problem = f"which the node {maker} makes. Use --to-nodes"
+            elif not (stamps.is_current(name) or is_from_release_1(request)):
+                problem = f"which is out of date. Its node, {maker}, must run: use --to-nodes"
+            else:
+                continue
+            cure = "or run the whole pipeline; finished runs are reused."
+            raise UserError(f"the chosen nodes need '{name}', {problem}, {cure}")
+        # No command can be at work then, and the lock would be a change too.
+        if self._stage == "evaluate" and not request.result_folder.lock_path.exists():
+            self._work.require_fitted()
+        catalog.stamps = stamps
 
-    def begin_scoring(self) -> None:
-        _ = self._runs
-
-    def prepare(self) -> None:
-        """Find the experiment's faults, before any work."""
-        self.comparison.check()
-
-    def counts_so_far(self) -> RunCounts:
-        once_each = {run.folder: (run, o) for group in self._fitted for run, o in group}
-        return self._scheduler.counts(once_each.values())
-
-    def finish(self, group: Group) -> Finished:
-        """The group's runs. Those of all the chosen nodes are queued, to keep workers busy."""
-        finished = self.comparison.finish(self._runs[group], self._groups[group])
-        self._fitted.append(finished)
-        return finished
-
-    @cached_property
-    def _runs(self) -> dict[Group, list[Run]]:
-        runs: dict[Group, list[Run]] = {group: [] for group in self._groups}
-        for run in self.comparison.plan.runs:
-            runs.get((run.group.declared_as, run.group.env), []).append(run)
-        self._scheduler.start([Job(run, self._groups[g]) for g, own in runs.items() for run in own])
-        return runs
-
-    def _at_chosen_point(self, group: RunGroup) -> RunGroup:
-        at = self.request.rescoring.at
-        return replace(group, evaluation=group.evaluation.model_copy(update={"at": at}))
-
-    def _conclude(self) -> int:
+    def _conclude(self, has_runs: bool) -> int:
         """Print how it went, and return the number of failed runs."""
-        if self.reported is not None:
-            counts = self.reported[0].metadata.runs
-            self._publish(*self.reported)
+        if self._reported is not None:
+            counts = self._reported[0].metadata.runs
+            self._publish(*self._reported)
+        elif has_runs:
+            counts = self._work.counts()
         else:
-            counts = self.counts_so_far()
+            return 0
         if any(dict(counts).values()):
             self._say("Runs", ", ".join(f"{n} {kind}" for kind, n in counts if n))
-        if self.reported is not None:
-            self._say("Report", str(self.request.result_folder.path / REPORT))
+        for path in self._files_of("report") if self._reported else ():
+            self._say("Report", str(path))
         return counts.failed
 
     def _publish(self, result: Result, analysis: Analysis) -> None:
         from rlverdict.report import print_summary
 
-        if self.tracker is not None:
+        if tracker := self._command.tracker:
             rows = analysis.summary.dropna(subset="mean").head(_MOST_SUMMARY_METRICS)
             means = {f"mean/{e}/{a}": m for a, e, m in rows[["agent", "env", "mean"]].to_numpy()}
-            self.tracker.reported(self.request.result_folder.files(), means, result.metadata.digest)
-        print_summary(self.console, result, analysis)
-        self.console.line()
+            files = [*self._request.result_folder.files(), *self._files_of(*_PUBLISHED)]
+            tracker.reported(list(dict.fromkeys(files)), means, result.metadata.digest)
+        print_summary(self._command.console, result, analysis)
+        self._command.console.line()
 
-    def _close_tracker(self, status: str) -> None:
-        tracker = self.tracker
-        if tracker is None:
-            return
-        with self.console.status("Logging to MLflow"):
-            tracker.close(status)
-        if not tracker.is_open:
-            return
-        if tracker.error is None and tracker.link:
-            hint = "" if server_address() else f"  (serve it with: {self._serving_command()})"
-            self._say("MLflow", tracker.link + hint)
-        elif status != "KILLED":
-            self._say("MLflow", f"not up to date ({tracker.error}). The next run fills it in.")
+    def _files_of(self, *names: str) -> list[Path]:
+        """Wherever the catalog has put them on this machine."""
+        entries = map(self._catalog.config_resolver.resolve_pattern, names)
+        return [path for entry in entries if (path := Path(entry.get("filepath", ""))).is_file()]
 
-    def _serving_command(self) -> str:
-        folder, here = self.request.options.output_dir, Path.cwd().resolve()
-        shown = str(folder.relative_to(here) if folder.is_relative_to(here) else folder)
-        return own_command("mlflow") if shown == "data" else own_command("mlflow", shown)
+    def _say_where_tracked(self) -> None:
+        tracker = self._command.tracker
+        if tracker and tracker.is_open and tracker.error is None and tracker.link:
+            folder, here = self._request.options.output_dir, Path.cwd().resolve()
+            shown = str(folder.relative_to(here) if folder.is_relative_to(here) else folder)
+            serving = own_command("mlflow", *[shown] * (shown != "data"))
+            self._say(
+                "MLflow", tracker.link + f"  (serve it with: {serving})" * (not server_address())
+            )
 
     def _say(self, label: str, text: str) -> None:
-        self.console.print(f"{label + ':':<8}{text}", soft_wrap=True)
+        self._command.console.print(f"{label + ':':<8}{text}", soft_wrap=True)

@@ -1,59 +1,46 @@
-"""Tells the invocation which nodes Kedro is about to run."""
+"""Opens a command before Kedro's nodes run, and closes it after them."""
 
-import sys
 from contextlib import ExitStack
 from typing import Any
 
 from kedro.framework.hooks import hook_impl
-from kedro.io import CatalogProtocol, MemoryDataset
-from kedro.pipeline import Pipeline
+from kedro.pipeline import Node, Pipeline
 
-from rlverdict.common.errors import UserError
-from rlverdict.project.context import checked_run, current_graph, has_begun
+from rlverdict.project.command import KedroCommand
+from rlverdict.project.context import current_request
+from rlverdict.project.selection import chosen_pipeline
 
 
-class InvocationHooks:
-    """`kedro run` uses our session class, which opens and closes the invocation itself. A script
-    or notebook gets Kedro's own, and then these hooks do."""
-
+class CommandHooks:
     def __init__(self) -> None:
-        self._run = ExitStack()
+        self._open = ExitStack()
 
     @hook_impl
     def before_pipeline_run(
-        self, run_params: dict[str, Any], pipeline: Pipeline, catalog: CatalogProtocol
+        self, run_params: dict[str, Any], pipeline: Pipeline, catalog: Any
     ) -> None:
-        self._end(KeyboardInterrupt())  # no hook follows Ctrl-C, so an earlier run may be open
-        try:
-            if not has_begun():
-                if run_params["only_missing_outputs"]:
-                    raise UserError("leave only_missing_outputs out: finished runs are reused.")
-                names = run_params["pipeline_names"] or ["__default__"]
-                self._run.enter_context(checked_run(names, run_params))
-            _refuse_missing_inputs(pipeline, catalog)
-            graph = current_graph()
-            graph.invocation.begin(*(graph.groups_of(pipeline, s) for s in ("fit", "evaluate")))
-        except BaseException:
-            self._run.__exit__(*sys.exc_info())
-            raise
+        # In a notebook no hook follows Ctrl-C, so an earlier command may be open.
+        self.close(KeyboardInterrupt())
+        request = current_request()
+        stage = chosen_pipeline(run_params["pipeline_names"] or ["__default__"], request)
+        self._command = KedroCommand(request, stage, pipeline, catalog)
+        self._open.enter_context(self._command.running())
+
+    @hook_impl
+    def before_node_run(self, node: Node, inputs: dict[str, Any]) -> dict[str, Any] | None:
+        return self._command.before(node, inputs)
+
+    @hook_impl
+    def after_node_run(self, node: Node, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+        self._command.after(node, inputs, outputs)
 
     @hook_impl
     def after_pipeline_run(self) -> None:
-        self._run.close()
+        self._open.close()
 
     @hook_impl
     def on_pipeline_error(self, error: Exception) -> None:
-        self._end(error)
+        self.close(error)
 
-    def _end(self, error: BaseException) -> None:
-        self._run.__exit__(type(error), error, error.__traceback__)
-
-
-def _refuse_missing_inputs(pipeline: Pipeline, catalog: CatalogProtocol) -> None:
-    for name in sorted(pipeline.inputs()):
-        dataset = catalog[name]
-        if isinstance(dataset, MemoryDataset) or not dataset.exists():
-            raise UserError(
-                f"the chosen nodes need '{name}', which an earlier node makes. "
-                "Use --to-nodes, or run the whole pipeline: finished runs are reused."
-            )
+    def close(self, error: BaseException) -> None:
+        self._open.__exit__(type(error), error, error.__traceback__)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import Field
 from rlverdict.common.errors import SettingError, UserError, did_you_mean, unknown_key
 from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
-from rlverdict.config.common_mistakes import refuse_experiment_mistakes
+from rlverdict.config.common_mistakes import COMMON_MISTAKES, refuse_experiment_mistakes
 from rlverdict.config.document import Section
 from rlverdict.config.loading import YAML_SUFFIXES, load_experiment
 from rlverdict.config.models import Experiment, Name
@@ -23,6 +24,7 @@ from rlverdict.results.folder import ResultFolder
 from rlverdict.stats.settings import StatisticsSettings
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+_NOT_IN_A_MODEL = ("experiment", "n_episodes", "retrain", "spec", "fit", "tune")
 
 
 class Rescoring(FrozenModel):
@@ -77,6 +79,13 @@ def read_request(
     except SettingError as error:
         raise UserError(f"--params: {error}") from None
     return Request(options, load_experiment(file, rest), rescoring=rescoring, retrain=retrain)
+
+
+def is_foreign(key: str) -> bool:
+    """Whether a parameter is none of ours, nor a likely mistake for one."""
+    models = (Experiment, RunOptions, Rescoring, Source, StatisticsSettings)
+    ours = [*_NOT_IN_A_MODEL, *COMMON_MISTAKES, *(key for m in models for key in _keys(m))]
+    return not get_close_matches(str(key), ours, cutoff=0.85)
 
 
 def _names(given: Any) -> tuple[str, ...]:

@@ -7,26 +7,31 @@ from kedro.framework.project import pipelines
 from kedro.pipeline import Pipeline
 
 from rlverdict.common.errors import UserError, did_you_mean
-from rlverdict.project.command import Invocation
+from rlverdict.project.graph import OURS
+from rlverdict.project.request import Request
+
+FILTERS = ("node_names", "from_nodes", "to_nodes", "from_inputs", "to_outputs", "tags")
 
 
-def chosen_pipeline(names: list[str], invocation: Invocation) -> str:
-    """The one pipeline that is asked for."""
-    request = invocation.request
-    if len(names) > 1:
+def chosen_pipeline(names: list[str], request: Request) -> str | None:
+    """The one of our pipelines that is asked for; None if all are the user's own."""
+    for name in (name for name in names if name not in OURS and name not in pipelines):
+        hint = did_you_mean(name, set(pipelines) - {"__default__"})
+        raise UserError(f"there is no pipeline '{name}'. {hint}")
+    ours = [name for name in names if name in OURS]
+    if len(ours) > 1:
         raise UserError("run one pipeline at a time; each includes the stages before it.")
+    if not ours:
+        return None
     is_offpolicy = request.offpolicy is not None
     default = "analyse" if request.source else "offpolicy" if is_offpolicy else "compare"
-    name = names[0].replace("__default__", default)
+    name = ours[0].replace("__default__", default)
     if is_offpolicy and name not in ("offpolicy", "evaluate", "check"):
         raise UserError("this experiment has an `offpolicy:` block: use --pipeline=offpolicy.")
     if is_offpolicy and (request.rescoring.at or request.rescoring.gif):
         raise UserError("an off-policy study takes neither `at` nor `gif`.")
     if request.source is not None and name != "analyse":
         raise UserError("`source` belongs to the analyse pipeline: use --pipeline=analyse.")
-    if name not in pipelines:
-        hint = did_you_mean(name, set(pipelines) - {"__default__"})
-        raise UserError(f"there is no pipeline '{name}'. {hint}")
     if name == "offpolicy" and not is_offpolicy:
         raise UserError(
             "this experiment is for --pipeline=compare. For an off-policy study, add "
@@ -40,23 +45,29 @@ def chosen_pipeline(names: list[str], invocation: Invocation) -> str:
         raise UserError("`gif` belongs to the evaluate and compare pipelines.")
     if name == "evaluate" and request.retrain:
         raise UserError("evaluate trains nothing: use `retrain` with the fit or compare pipeline.")
-    if name == "tune" and not invocation.experiment.tunable_agents:
+    if name == "tune" and not getattr(request.subject, "tunable_agents", ()):
         raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
     return name
 
 
-def check_selection(pipeline: Pipeline, options: Mapping[str, Any]) -> None:
+def chosen_nodes(pipeline: Pipeline, options: Mapping[str, Any]) -> Pipeline:
     nodes, datasets = [node.name for node in pipeline.nodes], pipeline.datasets()
     known = {
         **dict.fromkeys(("node_names", "from_nodes", "to_nodes"), ("node", nodes)),
         **dict.fromkeys(("from_inputs", "to_outputs"), ("dataset", list(datasets))),
         "tags": ("tag", [tag for node in pipeline.nodes for tag in node.tags]),
-        "namespaces": ("namespace", []),
+        "namespaces": (
+            "namespace",
+            [p for node in pipeline.nodes for p in node.namespace_prefixes],
+        ),
     }
     for option, (kind, names) in known.items():
         for name in (name for name in options.get(option) or () if name not in names):
             raise UserError(f"there is no {kind} '{name}'. {did_you_mean(name, names)}".strip())
     try:
-        pipeline.filter(**{key: options.get(key) for key in known if key != "namespaces"})
+        filters = {key: options.get(key) or None for key in FILTERS}
+        return pipeline.filter(**filters, node_namespaces=options.get("namespaces") or None)
     except ValueError:
+        if not pipeline.nodes:
+            raise UserError("this pipeline has no nodes yet. Add one to its pipeline.py.") from None
         raise UserError("no node meets all of these conditions; leave one out.") from None

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from rlverdict.common.names import folder_name
 from rlverdict.results.metadata import ResultMetadata, refuse_newer_format
+from rlverdict.results.tables import COLUMNS
 
 RESULT = "result.json"
 REPORT = "report.html"
@@ -61,8 +62,9 @@ class ResultFolder:
         numbered = [path for path in self.path.glob("history/*") if path.name.isdecimal()]
         return [ResultFolder(path) for path in sorted(numbered, key=lambda path: int(path.name))]
 
-    def make_way_for(self, digest: str) -> None:
-        """Move the result to `history/<k>/`, unless it is the one with this digest."""
+    def make_way_for(self, digest: str, keeps_tables: bool = False) -> None:
+        """Move the result to `history/<k>/`, unless it is the one with this digest. With
+        `keeps_tables`, those that the statistics are made from are copied instead."""
         moving = self.path / "history" / ".moving"
         previous = self.metadata()
         is_outdated = (self.path / RESULT).exists() and (not previous or previous.digest != digest)
@@ -70,6 +72,7 @@ class ResultFolder:
         if is_outdated or moving.exists():
             moving.mkdir(parents=True, exist_ok=True)
             for part in self.files():
-                shutil.move(part, moving / part.name)
+                is_kept = keeps_tables and part.stem in COLUMNS
+                (shutil.copy2 if is_kept else shutil.move)(part, moving / part.name)
             last = max((int(folder.path.name) for folder in self.history()), default=0)
             moving.rename(moving.with_name(str(last + 1)))

@@ -139,6 +139,8 @@ class ResultMetadata(Record):
     created: str = ""
     digest: str = ""
     """Changes exactly when the result does."""
+    scores_digest: str = ""
+    """Of the scores as they were made, which shows when the table was edited afterwards."""
     experiment: dict[str, Any] = {}
     """The resolved experiment; empty for results made elsewhere."""
     seed: int | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from rlverdict.common.files import checksum
 from rlverdict.results.metadata import ResultMetadata
 
 COLUMNS = {
@@ -54,6 +55,12 @@ COLUMNS = {
 def table(name: str, rows: Any = None) -> pd.DataFrame:
     """The result table `name` with its columns and types, from anything `DataFrame` accepts."""
     return pd.DataFrame(rows, columns=list(COLUMNS[name])).astype(COLUMNS[name])
+
+
+def scores_digest(scores: pd.DataFrame) -> str:
+    """The order of the rows plays no part."""
+    rows = table("scores", scores).to_csv(index=False, header=False).splitlines()
+    return checksum("\n".join(sorted(rows)).encode())[:16]
 
 
 @dataclass(frozen=True)

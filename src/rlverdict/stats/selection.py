@@ -1,9 +1,10 @@
 """The best of many configurations, judged on runs that had no say in the choice."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rlverdict.common.errors import UserError, did_you_mean
@@ -17,6 +18,22 @@ from rlverdict.stats.tables import require_columns
 # Alternate runs, so that a run keeps its side when more are added.
 _CHOOSING, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
 _REPORTED = ("n", "failed", "mean", "mean_low", "mean_high", "survivors_only")
+
+NO_BASELINE = {"baseline": None}
+"""For settings that judge configurations, since a baseline names an agent."""
+
+
+def scores_of_chosen(
+    scores: pd.DataFrame, chosen: Mapping[tuple[str, str], str], is_held_out: bool
+) -> pd.DataFrame:
+    """The rows of the configuration chosen for each (agent, env), under the agent's name."""
+    runs = np.arange(scores["run"].max() + 1)[HELD_OUT if is_held_out else slice(None)]
+    scores = scores[scores["run"].isin(runs)]
+    parts = (
+        scores[(scores["agent"] == name) & (scores["env"] == env)].assign(agent=agent)
+        for (agent, env), name in chosen.items()
+    )
+    return pd.concat(parts, ignore_index=True)
 
 
 def held_out_best(

@@ -61,13 +61,14 @@ def _is_foreign(value: Any) -> bool:
     return name != "abc" and (is_standard or bool(file and is_library(Path(file))))
 
 
-def _parts(agent: Agent, skipped: set[int]) -> list[Any]:
-    """The objects that the agent holds, with a few from each collection."""
-    parts, seen = [agent], skipped | {id(agent)}
+def _parts(holder: object, skipped: set[int]) -> list[Any]:
+    """The objects that it holds, with a few from each collection, and all that are callable."""
+    parts, seen = [holder], skipped | {id(holder)}
     for value in parts:
         inner: Iterable[Any] = ()
         if isinstance(value, dict | list | tuple | set):
-            inner = islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS_SEEN)
+            items = value.values() if isinstance(value, dict) else value
+            inner = [*islice(items, _MOST_ITEMS_SEEN), *filter(callable, islice(items, 10_000))]
         elif isinstance(value, partial):
             inner = [value.func, *value.args]
         elif hasattr(value, "__dict__") and not isinstance(value, type | ModuleType | FunctionType):
@@ -93,10 +94,12 @@ def _names_in_reach(parts: list[Any]) -> set[str]:
                 if value.__name__ == "__setstate__":  # it fills `__dict__`, and reads by name
                     names -= {"vars", "__dict__"}
                 pending += [method for name in names - used for method in methods[name]]
-                pending += [value.__globals__[name] for name in names & value.__globals__.keys()]
+                held = [value.__globals__[name] for name in names & value.__globals__.keys()]
+                held += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
                 pending += [sys.modules[name] for name in names & sys.modules.keys()]
                 with suppress(ValueError):
-                    pending += [cell.cell_contents for cell in value.__closure__ or ()]
+                    held += [cell.cell_contents for cell in value.__closure__ or ()]
+                pending += [part for each in held for part in _parts(each, seen)]
                 used |= names
             pending += vars(value).values()
         elif isinstance(value, type | ModuleType):
@@ -106,7 +109,8 @@ def _names_in_reach(parts: list[Any]) -> set[str]:
             for name, member in () if _is_foreign(value) else vars(value).items():
                 is_called = name in used or name.startswith("__") or is_called_unseen
                 is_called &= name not in _NOT_CALLED_BY_EVALUATION
-                (pending if is_called else methods[name]).append(member)
+                parts = () if name.endswith("__") and not callable(member) else _parts(member, seen)
+                (pending if is_called else methods[name]).extend(parts)
         else:
             inner = ("__func__", "fget", "func", "py_func", "__wrapped__")
             is_wrapper = (

@@ -4,7 +4,6 @@ A trial depends only on the seed and on the trials numbered before it, never on 
 first. So the study is the same for any number of workers, and a longer one extends a shorter.
 """
 
-from collections.abc import Generator
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -14,13 +13,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.common.dotted import describe_exception
 from rlverdict.engine.jobs.job import Job, Outcome
+from rlverdict.engine.scheduler import Loop
 from rlverdict.store.fingerprint import to_json
 from rlverdict.store.runs import RunGroup, derive_seed
 from rlverdict.tuning.grid import grid_points
 from rlverdict.tuning.methods import make_pruner, make_sampler
 from rlverdict.tuning.objective import Measure, Objective
-
-Rounds = Generator[list[Job], list[Outcome]]
 
 
 @dataclass
@@ -42,7 +40,7 @@ class Search:
             self.grid = grid_points(objective.space, self.spec, self.seed)
             self.n_trials = len(self.grid)
 
-    def rounds(self) -> Rounds:
+    def rounds(self) -> Loop:
         """Yields jobs and receives their outcomes, until the journal has every trial."""
         recorded, size = self.journal.trials, self.spec.batch_size
         study = optuna.create_study(
@@ -90,7 +88,7 @@ class Search:
         trial.set_user_attr("init_kwargs", to_json(values))
         return _LiveTrial(trial, recorded, self.objective.configured(values))
 
-    def _advance(self, study: optuna.Study, batch: list[_LiveTrial]) -> Rounds:
+    def _advance(self, study: optuna.Study, batch: list[_LiveTrial]) -> Loop:
         for stage, until in self.objective.stages.items():
             for live in batch:
                 purpose = f"trial {live.trial.number}"

@@ -4,8 +4,9 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rlverdict.common.errors import SettingError
+from rlverdict.engine.scheduler import Loop
 from rlverdict.tuning.objective import Measure, Objective
-from rlverdict.tuning.search import Rounds, Search
+from rlverdict.tuning.search import Search
 
 
 class NoTrialFinished(SettingError):
@@ -19,7 +20,7 @@ class Selection:
         """Each finalist's result on the further seeds, by trial number."""
         self._sign = 1 if objective.direction == "maximize" else -1
 
-    def rounds(self) -> Rounds:
+    def rounds(self) -> Loop:
         """Yields nothing if the journal already holds the whole selection."""
         yield from Search(self.objective, self.journal).rounds()
         if not self.ranked():
@@ -52,7 +53,7 @@ class Selection:
             distinct.setdefault(repr(searched), trial)
         return list(distinct.values())[: self.spec.n_finalists]
 
-    def _confirm(self, finalists: list[FrozenTrial]) -> Rounds:
+    def _confirm(self, finalists: list[FrozenTrial]) -> Loop:
         n_confirm, objective = self.spec.n_confirm, self.objective
         keys = {t.number: f"trial {t.number} on {n_confirm} more seeds" for t in finalists}
         jobs = {

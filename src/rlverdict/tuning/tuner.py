@@ -1,6 +1,6 @@
 """Tuning agents side by side on one scheduler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
@@ -10,10 +10,9 @@ from typing import Any
 from optuna.trial import TrialState
 
 from rlverdict.common.files import locked
-from rlverdict.engine.jobs.job import Job
 from rlverdict.engine.reasons import FORCED, have_changed
 from rlverdict.engine.reuse import Reuse
-from rlverdict.engine.scheduler import NotFitted, Scheduler
+from rlverdict.engine.scheduler import Loop, NotFitted, Scheduler, advanced
 from rlverdict.results.metadata import TuningMetadata
 from rlverdict.store.inputs.recorder import recording
 from rlverdict.store.inputs.versions import Version
@@ -28,7 +27,6 @@ from rlverdict.tuning.journal import (
 )
 from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
-from rlverdict.tuning.search import Rounds
 from rlverdict.tuning.selection import NoTrialFinished, Selection
 from rlverdict.tuning.study_facts import study_facts
 
@@ -48,7 +46,6 @@ def tune(
     """With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The scheduler
     is then fit only to be closed."""
     if not scheduler.may_train:
-        objectives = {name: _as_tuned(each, scheduler.reuse) for name, each in objectives.items()}
         return {name: _finished(each, scheduler) for name, each in objectives.items()}
     root = scheduler.store.root
     studies = [(locate_study(each, scheduler.reuse), each) for each in objectives.values()]
@@ -66,9 +63,7 @@ def tune(
             journal = open_study(root / journal_path(study), objective)
             selections.append((Selection(objective, journal), study))
         try:
-            _drive(
-                [_recorded(selection, study, root) for selection, study in selections], scheduler
-            )
+            scheduler.drive([_recorded(selection, study, root) for selection, study in selections])
         except KeyboardInterrupt:
             if not may_end_early or not all(selection.ranked() for selection, _ in selections):
                 raise
@@ -91,14 +86,15 @@ def progress_of(objective: Objective, reuse: Reuse) -> tuple[Tuned | None, int]:
     return None, (spec.n_trials - n_done) * spec.n_fit + spec.n_finalists * spec.n_confirm
 
 
-def _as_tuned(objective: Objective, reuse: Reuse) -> Objective:
+def finished_study(objective: Objective, scheduler: Scheduler) -> Tuned | None:
     """Scoring fitted agents in a new way must not reopen the choice of their settings."""
-    candidates = chain([objective], scored_otherwise(objective, reuse))
-    return next((each for each in candidates if progress_of(each, reuse)[0]), objective)
+    others = () if scheduler.may_train else scored_otherwise(objective, scheduler.reuse)
+    outcomes = (progress_of(each, scheduler.reuse)[0] for each in chain([objective], others))
+    return next(filter(None, outcomes), None)
 
 
 def _finished(objective: Objective, scheduler: Scheduler) -> Tuned:
-    if tuned := progress_of(objective, scheduler.reuse)[0]:
+    if tuned := finished_study(objective, scheduler):
         return tuned
     changed = locate_study(objective, scheduler.reuse).changed
     because = f" ({have_changed(changed)})" if changed else ""
@@ -106,7 +102,7 @@ def _finished(objective: Objective, scheduler: Scheduler) -> Tuned:
     raise NotFitted(f"{problem} {NotFitted.cure}")
 
 
-def _recorded(selection: Selection, study: Version, root: Path) -> Rounds:
+def _recorded(selection: Selection, study: Version, root: Path) -> Loop:
     """The selection's rounds. What its runs used is recorded before the journal learns of them."""
     rounds, group = selection.rounds(), selection.objective.groups[0]
     outcomes: Any = None
@@ -115,7 +111,7 @@ def _recorded(selection: Selection, study: Version, root: Path) -> Rounds:
         # Drawing values and scoring by `evaluation_function` happen here.
         with recording(group.project, store=root) as recorder:
             try:
-                jobs = _resumed(rounds, outcomes)
+                jobs = advanced(rounds, outcomes)
             except NoTrialFinished:
                 if not selection.journal.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
                     (root / journal_path(study)).unlink()  # so that the next command tries again
@@ -124,26 +120,6 @@ def _recorded(selection: Selection, study: Version, root: Path) -> Rounds:
         if jobs is None:
             return
         outcomes = yield jobs
-
-
-def _drive(active: Sequence[Rounds], scheduler: Scheduler) -> None:
-    """Every agent's next jobs go to the workers together."""
-    replies: list[Any] = [None] * len(active)
-    while active:
-        resumed = zip(active, map(_resumed, active, replies), strict=True)
-        asked = [(rounds, jobs) for rounds, jobs in resumed if jobs is not None]
-        scheduler.start([job for _, jobs in asked for job in jobs])
-        active, replies = (
-            [rounds for rounds, _ in asked],
-            [scheduler.wait(jobs) for _, jobs in asked],
-        )
-
-
-def _resumed(rounds: Rounds, reply: Any) -> list[Job] | None:
-    try:
-        return rounds.send(reply)
-    except StopIteration:
-        return None
 
 
 def _tuned(selection: Selection, study: Version) -> Tuned:

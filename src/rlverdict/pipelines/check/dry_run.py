@@ -39,34 +39,34 @@ class DryRun:
     """The most that its search still needs. Until that ends, `groups` hold one point of it."""
 
 
-def dry_runs_of(comparison: RunPlanner) -> list[DryRun]:
+def dry_runs_of(planner: RunPlanner) -> list[DryRun]:
     """Every group is built before any is timed, and of a sweep only the two ends are timed."""
-    comparison.check()
-    if comparison.scheduler.options.scheduler:
-        with closing(make_launcher(comparison.scheduler.options)) as launcher:
+    planner.check()
+    if planner.scheduler.options.scheduler:
+        with closing(make_launcher(planner.scheduler.options)) as launcher:
             list(launcher.map([]))  # reaches the cluster, and compares its software with ours
-    standing_in, tuning_runs = _searches(comparison)
+    standing_in, tuning_runs = _searches(planner)
     by_entry: dict[tuple[str, str], dict[RunGroup, list[str]]] = defaultdict(dict)
-    for declared in comparison.untuned_groups:
+    for declared in planner.untuned_groups:
         group = standing_in.get((declared.agent, declared.env), declared)
         by_entry[group.declared_as, group.env][group] = preflight(group)
-    rehearsals = []
+    dry_runs = []
     for (agent, _), checked in by_entry.items():
         groups = list(checked)
         timed = list(filter(None, map(_seconds_per_run, dict.fromkeys((groups[0], groups[-1])))))
         cautions = distinct_cautions(checked.items())
         seconds = fmean(timed) if timed else None
-        rehearsals.append(DryRun(groups, seconds, cautions, tuning_runs.get(agent, 0)))
-    return rehearsals
+        dry_runs.append(DryRun(groups, seconds, cautions, tuning_runs.get(agent, 0)))
+    return dry_runs
 
 
-def _searches(comparison: RunPlanner) -> tuple[dict[tuple[str, str], RunGroup], dict[str, int]]:
+def _searches(planner: RunPlanner) -> tuple[dict[tuple[str, str], RunGroup], dict[str, int]]:
     """For the agents that are tuned: their groups as far as they are known, and the runs left."""
     groups, runs_left = {}, {}
-    for agent, objective in comparison.objectives.items():
+    for agent, objective in planner.objectives.items():
         from rlverdict.tuning.tuner import progress_of
 
-        tuned, runs_left[agent] = progress_of(objective, comparison.scheduler.reuse)
+        tuned, runs_left[agent] = progress_of(objective, planner.scheduler.reuse)
         for group in tuned.groups if tuned else objective.final(objective.example):
             groups[agent, group.env] = group
     return groups, runs_left

@@ -12,12 +12,12 @@ from rlverdict.stats.power import detectable_gap
 from rlverdict.stats.settings import FEWEST_RUNS
 
 
-def print_forecast(console: Console, comparison: RunPlanner, rehearsals: Sequence[DryRun]) -> None:
-    experiment, scheduler = comparison.experiment, comparison.scheduler
+def print_forecast(console: Console, planner: RunPlanner, dry_runs: Sequence[DryRun]) -> None:
+    experiment, scheduler = planner.experiment, planner.scheduler
     n_fit, is_auto = experiment.most_seeds, experiment.n_fit == "auto"
     rows, runs_left, seconds_left = [], 0, 0.0
-    for rehearsal in rehearsals:
-        groups, seconds, tuning = rehearsal.groups, rehearsal.seconds_per_run, rehearsal.tuning_runs
+    for dry_run in dry_runs:
+        groups, seconds, tuning = dry_run.groups, dry_run.seconds_per_run, dry_run.tuning_runs
         group, planned = groups[0], n_fit * len(groups)
         final = [] if tuning else [each.run(k) for each in groups for k in range(n_fit)]
         stored = sum(bool(scheduler.find(run)) for run in final)
@@ -37,15 +37,15 @@ def print_forecast(console: Console, comparison: RunPlanner, rehearsals: Sequenc
         )
     console.print(_table(rows))
     console.line()
-    for caution in (caution for rehearsal in rehearsals for caution in rehearsal.cautions):
+    for caution in (caution for dry_run in dry_runs for caution in dry_run.cautions):
         console.print(caution, style="yellow", soft_wrap=True)
-    cost = _cost(runs_left, seconds_left, comparison.scheduler.options.workers)
-    if comparison.scheduler.options.scheduler and seconds_left:
+    cost = _cost(runs_left, seconds_left, planner.scheduler.options.workers)
+    if planner.scheduler.options.scheduler and seconds_left:
         cost += " Give n_jobs the cluster's number of threads for its estimate."
     if is_auto and runs_left:
         cost += " It is less if the verdicts come before the last look."
     console.print(f"The experiment is valid. {cost}")
-    if power := _power(comparison):
+    if power := _power(planner):
         console.print(power)
 
 
@@ -69,10 +69,10 @@ def _cost(n_runs: int, seconds: float, workers: int) -> str:
     return f"What is left takes {amount} {on_workers}, judging by its first steps."
 
 
-def _power(comparison: RunPlanner) -> str | None:
-    experiment, settings = comparison.experiment, comparison.experiment.statistics
+def _power(planner: RunPlanner) -> str | None:
+    experiment, settings = planner.experiment, planner.experiment.statistics
     n_fit = experiment.most_seeds
-    n_agents = len({c.agent for c in comparison.untuned_groups}) + len(comparison.published.agents)
+    n_agents = len({c.agent for c in planner.untuned_groups}) + len(planner.published.agents)
     pairs = n_agents - 1 if settings.baseline else n_agents * (n_agents - 1) // 2
     if not pairs:
         return None

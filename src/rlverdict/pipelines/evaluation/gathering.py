@@ -1,49 +1,67 @@
-"""Gathering a result, and judging it."""
+"""From the outcomes of runs to a result."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from rlverdict.common.errors import under_key
+import pandas as pd
+
+from rlverdict.common.errors import UserError
 from rlverdict.common.wording import listed
 from rlverdict.config.models import Experiment
-from rlverdict.config.source import Source
+from rlverdict.engine.jobs.job import Job
 from rlverdict.engine.metadata import metadata_of_runs
-from rlverdict.engine.tabulate import Finished, tables_of
-from rlverdict.pipelines.evaluation.published import joined, read_source
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.engine.tabulate import Finished, result_stamp, tables_of
+from rlverdict.pipelines.analysis.published import joined
+from rlverdict.pipelines.documents import Json
 from rlverdict.pipelines.training.planner import RunPlanner
-from rlverdict.results.folder import ResultFolder
-from rlverdict.results.metadata import EnvMetadata, ResultMetadata
-from rlverdict.results.provenance import git_commit, versions
-from rlverdict.results.tables import Result, Tables
-from rlverdict.stats.analysis import Analysis, analyse
-from rlverdict.stats.sequential import SequentialState
-from rlverdict.stats.settings import StatisticsSettings
-from rlverdict.store.fingerprint import digest, to_json
+from rlverdict.results.metadata import EnvMetadata, Failure, ResultMetadata, TuningMetadata
+from rlverdict.results.provenance import git_commit
+from rlverdict.results.tables import Result
+from rlverdict.store.fingerprint import to_json
 from rlverdict.store.inputs.values import Checker
+from rlverdict.store.run_store import RunStore
+from rlverdict.store.runs import Run
 
 
-def result_of(comparison: RunPlanner) -> Result:
-    experiment, scheduler, published = (
-        comparison.experiment,
-        comparison.scheduler,
-        comparison.published,
-    )
-    finished = comparison.finish(comparison.plan.runs)
-    tables = joined(
-        [tables_of(finished, scheduler.store, experiment.statistics.score), published.tables]
-    )
-    recorded = metadata_of_runs(finished)
-    at = comparison.groups[0].evaluation.at
-    remarks = (
-        []
-        if at is None
-        else [f"The policies scored are those stored at {at:,}, not the final ones."]
-    )
-    remarks += _changes_since(finished)
+def outcomes_json(finished: Finished, store: RunStore) -> Json:
+    failures = (o.failure and o.failure.model_dump(mode="json") for _, o in finished)
+    return {
+        "runs": [
+            {"agent": r.group.agent, "env": r.group.env, "run": r.index, "folder": f, "failure": e}
+            for (r, _), f, e in zip(finished, _folders(finished, store), failures, strict=True)
+        ]
+    }
+
+
+def finished_from(documents: Iterable[Json], runs: Sequence[Run], scheduler: Scheduler) -> Finished:
+    """The runs that the documents list, each with its failure or with what the store holds."""
+    said = {(e["agent"], e["env"], e["run"]): e for each in documents for e in each["runs"]}
+    finished = []
+    for run in runs:
+        if entry := said.get((run.group.agent, run.group.env, run.index)):
+            outcome = scheduler.look_up(Job(run))
+            if entry["failure"]:
+                outcome = replace(outcome, scores=None, failure=Failure(**entry["failure"]))
+            elif outcome.scores is None:
+                raise UserError(f"{run} is no longer stored. Run the whole pipeline.")
+            finished.append((run, outcome))
+    return finished
+
+
+def result_of(
+    planner: RunPlanner, finished: Finished, scores: pd.DataFrame, tuning: Sequence[Json]
+) -> Result:
+    """`scores` are the evaluate nodes' own, which are the store's unless they were edited."""
+    experiment, scheduler, published = planner.experiment, planner.scheduler, planner.published
+    stored = tables_of(finished, scheduler.store, experiment.statistics.score)
+    tables = joined([stored, published.tables])
+    recorded, at = metadata_of_runs(finished), finished[0][0].group.evaluation.at
+    notes = [f"The policies scored are those stored at {at:,}, not the final ones."] if at else []
     identity = [(str(run.base_folder), run.until, run.evaluation_key) for run, _ in finished]
-    facts = ResultMetadata(
-        **stamp(tables, experiment.statistics, experiment.references, identity),
+    metadata = ResultMetadata(
+        **result_stamp(tables, experiment.statistics, experiment.references, identity),
         name=experiment.name,
         description=experiment.description,
         experiment=to_json(experiment),
@@ -52,19 +70,21 @@ def result_of(comparison: RunPlanner) -> Result:
         git_commit=git_commit(experiment.folders[0] if experiment.folders else Path.cwd()),
         runs=scheduler.counts(finished),
         agents=recorded["agents"] + published.metadata,
-        envs=[_env_facts(experiment, env) for env in experiment.tasks],
+        envs=[_env_metadata(experiment, env) for env in experiment.tasks],
         cells=recorded["cells"],
         failures=recorded["failures"],
-        tuning=[tuned.metadata for tuned in comparison.tuned.values()],
-        notes=[*remarks, *recorded["notes"], *published.notes],
-        run_folders=[
-            o.stored.path.relative_to(scheduler.store.root).as_posix()
-            if o.stored
-            else str(run.folder)
-            for run, o in finished
-        ],
+        tuning=[TuningMetadata(**study) for study in tuning if "trials" in study],
+        notes=[*notes, *_changes_since(finished), *recorded["notes"], *published.notes],
+        run_folders=_folders(finished, scheduler.store),
     )
-    return Result(tables, facts)
+    return Result(joined([replace(stored, scores=scores), published.tables]), metadata)
+
+
+def _folders(finished: Finished, store: RunStore) -> list[str]:
+    return [
+        o.stored.path.relative_to(store.root).as_posix() if o.stored else str(run.folder)
+        for run, o in finished
+    ]
 
 
 def _changes_since(finished: Finished) -> list[str]:
@@ -79,72 +99,7 @@ def _changes_since(finished: Finished) -> list[str]:
     return []
 
 
-def result_from(
-    source: Source, name: str, description: str, settings: StatisticsSettings
-) -> Result:
-    read = read_source(source, settings.score)
-    scores = read.tables.scores
-    with under_key("statistics"):
-        settings.check_names(read.agents, scores["env"].unique().tolist())
-    facts = ResultMetadata(
-        **stamp(read.tables, settings, read.references, read.normalised),
-        name=name,
-        description=description,
-        experiment=to_json({**dict(source), "statistics": settings}),
-        normalised=read.normalised,
-        git_commit=git_commit(Path.cwd()),
-        agents=read.metadata,
-        envs=[
-            EnvMetadata(name=e, normalise=read.references.get(e)) for e in scores["env"].unique()
-        ],
-        notes=read.notes,
-    )
-    return Result(read.tables, facts)
-
-
-def judge(
-    result: Result,
-    settings: StatisticsSettings,
-    sequential: SequentialState | None = None,
-    extended: bool = False,
-) -> Analysis:
-    references = {env.name: env.normalise for env in result.metadata.envs if env.normalise}
-    return analyse(
-        result.tables.scores,
-        settings,
-        references=references,
-        normalised=result.metadata.normalised,
-        sequential=sequential,
-        extended=extended,
-    )
-
-
-def extends_an_earlier_result(facts: ResultMetadata, folder: ResultFolder) -> bool:
-    """Whether these runs were already seen in a smaller comparison, which is peeking."""
-    for earlier in filter(None, (each.metadata() for each in folder.history())):
-        mine, theirs = _runs_by_cell(facts), _runs_by_cell(earlier)
-        if sum(theirs[group] < mine.get(group, set()) for group in theirs) >= 2:
-            return True
-    return False
-
-
-def _runs_by_cell(facts: ResultMetadata) -> dict[str, set[str]]:
-    groups: dict[str, set[str]] = {}
-    for folder in facts.run_folders:
-        groups.setdefault(folder.rsplit("/", 2)[0], set()).add(folder)
-    return groups
-
-
-def stamp(tables: Tables, settings: StatisticsSettings, *identity: Any) -> dict[str, Any]:
-    return {
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "digest": digest(tables.scores.to_csv(index=False), to_json(settings), *identity),
-        "score": settings.score,
-        "versions": versions(),
-    }
-
-
-def _env_facts(experiment: Experiment, name: str) -> EnvMetadata:
+def _env_metadata(experiment: Experiment, name: str) -> EnvMetadata:
     task = experiment.tasks[name]
     eval_env = task.eval_env or experiment.eval_env
     trained, scored = task.describe(), eval_env and eval_env.describe()

@@ -33,7 +33,7 @@ def check_can_draw(spec: EnvSpec) -> None:
             raise missing_extra(f"Drawing {spec.label}", "render") from None
 
 
-def record_videos(finished: Finished) -> dict[str, bytes]:
+def gifs_of(finished: Finished) -> dict[str, bytes]:
     """The first evaluation episode of each group's first finished run, by file name."""
     firsts: dict[tuple[str, str], tuple[Run, StoredRun]] = {}
     for run, outcome in finished:

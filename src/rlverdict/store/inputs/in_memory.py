@@ -6,6 +6,7 @@ differs is unloaded, after which its classes are keyed and sent by value, like a
 """
 
 import importlib
+import io
 import os
 import pickle
 import subprocess
@@ -33,6 +34,8 @@ from rlverdict.store.user_code import forget_modules, used_modules, with_package
 Overrides = Mapping[str, Any]
 """Values by `module:name` or `module:Class.name`."""
 
+_FAR_TIME_ZONE = "FAR-23:37"
+"""In it even a date differs, so a value that is made from the time is known as such."""
 _CODE, _ABSENT = "code ", object()
 _EMPTY = set(map(digest, (None, [], {}, 0, False)))
 
@@ -41,6 +44,8 @@ _EMPTY = set(map(digest, (None, [], {}, 0, False)))
 class _Baseline:
     """The digests, by name, that a module's values may have without the user having set them."""
 
+    spec: object
+    """`importlib.reload` gives the module another."""
     imported: dict[str, str | None] | None = None
     """None for a value that differs at every import, such as a time."""
     left_by_runs: dict[str, str] = field(default_factory=dict)
@@ -66,6 +71,9 @@ def overrides_in(names: Collection[str], loaded_before: Mapping[str, Any]) -> di
         )
         forget_modules(stale)
         return overrides_in(names, loaded_before)
+    for _, value in (pair for module in modules.values() for pair in _values(module)):
+        if hasattr(type(cached := getattr(value, "__func__", value)), "cache_clear"):
+            cached.cache_clear()  # or a run here would not be seen to read what fills it
     found = {name: value for each in modules.values() for name, value in _differences(each)}
     _overridden.update(found)
     return found
@@ -101,7 +109,7 @@ def settle() -> None:
     for name in used_modules:
         if module := _users_module(name):
             left = {k: v for k, v in _digests(module) if f"{name}:{k}" not in _overridden}
-            _baselines.setdefault(module, _Baseline()).left_by_runs = left
+            _baseline_of(module).left_by_runs = left
     _overridden.clear()
 
 
@@ -128,6 +136,12 @@ def _users_module(name: str) -> Any:
     return module if is_users and name != "__main__" else None
 
 
+def _baseline_of(module: ModuleType) -> _Baseline:
+    if module not in _baselines or _baselines[module].spec is not module.__spec__:
+        _baselines[module] = _Baseline(module.__spec__)
+    return _baselines[module]
+
+
 def _differences(module: ModuleType) -> Iterator[tuple[str, Any]]:
     baseline, values = _baselines[module], dict(_values(module))
     for key, now in _digests(module):
@@ -140,7 +154,7 @@ def _compare_with_files(modules: Mapping[str, ModuleType]) -> list[str]:
     """Find the baselines that are needed and not known, and list the modules whose code differs."""
     unknown = {}
     for name, module in modules.items():
-        baseline, spec = _baselines.setdefault(module, _Baseline()), module.__spec__
+        baseline, spec = _baseline_of(module), module.__spec__
         if baseline.imported is not None or not any(_differences(module)):
             continue
         is_plain = spec and isinstance(spec.loader, SourceFileLoader)
@@ -154,7 +168,7 @@ def _compare_with_files(modules: Mapping[str, ModuleType]) -> list[str]:
     now = {name: dict(_digests(module)) for name, module in unknown.items()}
     fresh, reads = _imported_elsewhere(unknown)
     if any(fresh.get(name, now[name]) != now[name] for name in unknown):
-        for name, again in _imported_elsewhere(unknown)[0].items():
+        for name, again in _imported_elsewhere(unknown, TZ=_FAR_TIME_ZONE)[0].items():
             fresh[name] = {k: v if again.get(k) == v else None for k, v in fresh[name].items()}
     stale = [name for name in unknown if name not in fresh or _is_stale(now[name], fresh[name])]
     for name in unknown.keys() - stale:
@@ -172,7 +186,9 @@ def _is_stale(in_memory: Mapping[str, str], fresh: Mapping[str, str | None]) -> 
     )
 
 
-def _imported_elsewhere(names: Iterable[str]) -> tuple[dict[str, Any], dict[str, watching.Reads]]:
+def _imported_elsewhere(
+    names: Iterable[str], **variables: str
+) -> tuple[dict[str, Any], dict[str, watching.Reads]]:
     """In a new process, since a second import here might undo what the user has set."""
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
@@ -181,7 +197,8 @@ def _imported_elsewhere(names: Iterable[str]) -> tuple[dict[str, Any], dict[str,
             f"import {__name__} as here; here._describe_fresh(*job)"
         )
         job = pickle.dumps((sys.path, sys.argv, list(names), answer))
-        subprocess.run([sys.executable, "-P", "-c", program], input=job, capture_output=True)
+        command = [sys.executable, "-P", "-c", program]
+        subprocess.run(command, input=job, capture_output=True, env=os.environ | variables)
         return pickle.loads(answer.read_bytes()) if answer.exists() else ({}, {})
 
 
@@ -189,11 +206,31 @@ def _describe_fresh(names: list[str], answer: Path) -> None:
     watching.install()
     modules = {}
     for name in names:
-        with suppress(Exception, SystemExit), users_code_from_source():
+        with suppress(Exception, SystemExit), _files_left_alone(), users_code_from_source():
             modules[name] = importlib.import_module(name)
     digests = {name: dict(_digests(module)) for name, module in modules.items()}
     answer.write_bytes(pickle.dumps((digests, {f: watching.credited[f] for f in watching.loaded})))
     os._exit(0)  # without waiting for any thread that a module started
+
+
+@contextmanager
+def _files_left_alone() -> Iterator[None]:
+    """A module may open its log or empty its folder as it loads, while the user's is in use."""
+    from unittest.mock import patch
+
+    plain_open = io.open
+
+    def harmless_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        is_writing = not isinstance(file, int) and not set(mode).isdisjoint("wx")
+        target, mode = (os.devnull, mode.replace("x", "w")) if is_writing else (file, mode)
+        return plain_open(target, mode, *args, **kwargs)
+
+    with ExitStack() as stack:
+        for name in ("builtins.open", "io.open"):
+            stack.enter_context(patch(name, harmless_open))
+        for name in ("os.remove", "os.unlink", "os.rmdir", "os.rename", "os.replace"):
+            stack.enter_context(patch(name))
+        yield
 
 
 def _values(module: ModuleType) -> Iterator[tuple[str, Any]]:

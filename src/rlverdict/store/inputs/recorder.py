@@ -19,6 +19,7 @@ from rlverdict.store.inputs.values import (
     Project,
     built_in_digest,
     file_digest,
+    folder_digest,
     library_digest,
 )
 from rlverdict.store.inputs.watching import Activity, Reads, credited, loaded, owner_of
@@ -38,12 +39,24 @@ class Recorder:
     named: Reads
     """The files that settings name, since compiled code opens files unseen."""
     from_actors: dict[int, frozenset[Input]] = field(default_factory=dict)
+    _named_at: dict[str, int | None] = field(default_factory=dict)
     _latest: tuple[object, frozenset[Input]] = (None, frozenset())
+
+    def __post_init__(self) -> None:
+        self._named_at = {name: _modified_at(name) for _, name in self.named}
 
     def inputs(self) -> frozenset[Input]:
         """All that the job has used so far, apart from what its keys cover."""
         activity = self.activity
-        seen = len(activity.reads), len(activity.written), len(self.named), len(sys.modules)
+        seen: tuple[int, ...] = (
+            len(activity.reads),
+            len(activity.written),
+            len(self.named),
+            len(sys.modules),
+        )
+        with watching.unwatched():
+            self._find_unseen_writes()
+        seen += (len(activity.rewritten),)
         if seen != self._latest[0] or activity.arguments:
             with watching.unwatched():
                 reads: dict[Any, str | None] = self._with_modules(self._data())
@@ -67,8 +80,20 @@ class Recorder:
         names = sorted(n for n in changed | self.activity.rewritten if not self._is_stored(n))
         if not names:
             return []
-        problem = f"{listed(names, 3)} changed during a run that read it, so edits to it go unseen."
+        problem = f"{listed(names, 3)} changed during a run that uses it, so edits to it go unseen."
         return [f"{problem} If it shapes the results, name it in depends_on."]
+
+    def _find_unseen_writes(self) -> None:
+        """Such as those of `torch.save`, to a file that a setting names or a listed folder."""
+        activity = self.activity
+        for name, time in self._named_at.items():
+            is_seen = ("file", name) in activity.reads or activity.is_output(name)
+            if _modified_at(name) != time and not is_seen and name not in activity.arguments:
+                activity.rewritten.add(name)
+                _ever_written.add(name)
+        for (kind, name), value in activity.reads.items():
+            if kind == "folder" and folder_digest(name) != value:
+                activity.rewritten.add(name)
 
     def _data(self) -> Reads:
         activity = self.activity
@@ -90,6 +115,8 @@ class Recorder:
 
     def _is_output(self, kind: str, name: str) -> bool:
         if kind == "folder":
+            if name in self.activity.rewritten:
+                return True
             folder = Path(os.path.abspath(name))  # noqa: PTH100
             if any(Path(path).parent == folder for path in self.activity.written):
                 return True

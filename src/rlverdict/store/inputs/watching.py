@@ -214,7 +214,7 @@ def _owners(frames: list[FrameType]) -> list[Owner]:
 def _loading_file(frames: list[FrameType]) -> str | None:
     """The user's module whose import these frames are part of."""
     file = frames[-1].f_code.co_filename if frames and _is_loading(frames[-1]) else None
-    return file if file in loaded and frames[-1].f_globals["__name__"] != "__main__" else None
+    return file if file in loaded and frames[-1].f_globals.get("__name__") != "__main__" else None
 
 
 def _may_matter() -> bool:
@@ -222,7 +222,9 @@ def _may_matter() -> bool:
     frame: FrameType | None = sys._getframe(1)
     while frame and not _activities:
         if frame.f_code.co_name == "<module>":
-            return frame.f_code.co_filename in loaded
+            return (
+                frame.f_code.co_filename in loaded and frame.f_globals.get("__name__") != "__main__"
+            )
         frame = frame.f_back
     return bool(_activities)
 
@@ -411,6 +413,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.scandir": _on_listing,
     "os.chdir": _on_chdir,
     "exec": _on_exec,
+    "pickle.find_class": lambda module, name: _on_import(module),
     "ctypes.dlopen": _on_library,
     "subprocess.Popen": _on_program,
     "os.system": lambda command: _on_program(None, command),

@@ -1,0 +1,1 @@
+"""`kedro pipeline create NAME` adds a pipeline here."""

@@ -1,0 +1,1 @@
+"""Statistics of scores, ours or made elsewhere."""

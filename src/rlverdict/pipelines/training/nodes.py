@@ -1,0 +1,61 @@
+"""The nodes that tune, plan and fit."""
+
+from rlverdict.engine.fitted import FittedAgents
+from rlverdict.engine.jobs.job import Job
+from rlverdict.engine.scheduler import Scheduler
+from rlverdict.pipelines.documents import (
+    Json,
+    arguments_from,
+    arguments_json,
+    experiment_from,
+    experiment_json,
+)
+from rlverdict.pipelines.training.planner import planner_of, runs_in
+from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.store.fingerprint import digest, from_json
+
+
+def read_experiment(spec: Json) -> Json:
+    """The experiment file and `--params`, with every default filled in."""
+    return experiment_json(experiment_from(spec), spec.get("at"))
+
+
+def tune(scheduler: Scheduler, experiment: Json, which: Json) -> Json:
+    """Search one agent's settings, and give the study's outcome."""
+    agent = which["agent"]
+    tuned = planner_of(experiment, scheduler).tune([agent]).get(agent)
+    if tuned is None:
+        return {"agent": agent, "chosen": {}}
+    for listener in scheduler.listeners:
+        listener.tuned(tuned.metadata)
+    return tuned.metadata.model_dump(mode="json") | arguments_json(tuned.values)
+
+
+def fit_until_decided(
+    scheduler: Scheduler, experiment: Json, statistics: Json, *tuned: Json
+) -> dict[str, int]:
+    """Fit and score batches of runs until the sequential test stops. Gives each agent's count."""
+    planner = planner_of(experiment, scheduler)
+    groups = planner.groups_with({each["agent"]: arguments_from(each) for each in tuned})
+    return planner.counts_by_looks(groups, StatisticsSettings.parse(from_json(statistics)))
+
+
+def plan_runs(scheduler: Scheduler, experiment: Json, *earlier: Json) -> Json:
+    """List the runs. `earlier` holds each study's outcome, then the counts of `n_fit: auto`."""
+    tuned, n_fit = list(earlier), experiment["n_fit"]
+    planner = planner_of(experiment, scheduler)
+    counts = tuned.pop() if n_fit == "auto" else {g.agent: n_fit for g in planner.untuned_groups}
+    plan = {"n_fit": counts, "experiment": experiment, "tuning": tuned}
+    runs = runs_in(plan, scheduler)
+    return plan | {
+        "run_folders": [str(run.folder) for run in runs],
+        "scoring": digest([run.evaluation_key for run in runs]),
+    }
+
+
+def fit(scheduler: Scheduler, plan: Json, which: Json) -> FittedAgents:
+    """Train one agent's runs on one environment, unless they are stored."""
+    runs = runs_in(plan, scheduler, which)
+    outcomes = scheduler.run([Job(run, evaluate=False) for run in runs])
+    stored = [outcome.stored.path for outcome in outcomes if outcome.stored]
+    return FittedAgents(stored, runs[0].group.folders)

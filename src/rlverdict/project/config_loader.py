@@ -1,0 +1,73 @@
+"""Kedro's config loader, which also reads the experiment and supplies our catalog entries."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kedro.config import MissingConfigException, OmegaConfigLoader
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from rlverdict.common.errors import UserError
+from rlverdict.common.installation import shipped_conf
+from rlverdict.project.request import Request, is_foreign, read_request
+
+
+class ExperimentConfigLoader(OmegaConfigLoader):
+    """Gives the catalog two globals: `output_dir`, and the experiment's `folder` name."""
+
+    project_path = Path()
+
+    @cached_property
+    def request(self) -> Request:
+        envs = dict.fromkeys((self.env or self.default_run_env, self.base_env))
+        folders = [Path(self.conf_source, env, "experiments") for env in envs]
+        try:
+            parameters = self["parameters"]
+            users = self._users_keys(parameters)
+        except MissingConfigException as error:
+            raise UserError(f"{error}. Check --env and --conf-source.") from None
+        except (OmegaConfBaseException, YAMLError) as error:
+            raise UserError(f"--params or parameters.yml: {error}") from None
+        ours = {key: value for key, value in parameters.items() if key not in users}
+        return read_request(ours, folders, self.project_path)
+
+    def __getitem__(self, key: str) -> dict[str, Any]:
+        if key != "catalog":
+            return super().__getitem__(key)
+        place = {
+            "output_dir": self.request.options.output_dir.as_posix(),
+            "folder": self.request.result_folder.path.name,
+        }
+        self["globals"], self._globals_oc = self._globals | place, None
+        shipped, own = self._plain_loader(shipped_conf(), "base"), {}
+        shipped["globals"] = place
+        with suppress(MissingConfigException):
+            own = super().__getitem__("catalog")
+        if _is_as_in_release_1(own.get("result")):
+            del own["result"]
+        return shipped["catalog"] | own
+
+    def _users_keys(self, parameters: Mapping[str, Any]) -> set[str]:
+        """The parameters of users' own nodes: declared in a file, and like none of ours."""
+        foreign = set(filter(is_foreign, parameters))
+        if foreign & self.runtime_params.keys():
+            return foreign & self._plain_loader(self.conf_source, self.env)["parameters"].keys()
+        return foreign
+
+    def _plain_loader(self, conf: str | Path, env: str | None) -> OmegaConfigLoader:
+        return OmegaConfigLoader(
+            conf,
+            env,
+            config_patterns=self.config_patterns,
+            base_env=self.base_env,
+            default_run_env=self.default_run_env,
+        )
+
+
+def _is_as_in_release_1(result: Any) -> bool:
+    """Its projects hold a copy of the catalog, in which `result` lived in memory."""
+    metadata = {"kedro-viz": {"layer": "results"}}
+    return result == {"type": "MemoryDataset", "copy_mode": "assign", "metadata": metadata}
