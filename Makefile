@@ -15,13 +15,16 @@ unexport PYTHONDONTWRITEBYTECODE
 export KEDRO_DISABLE_TELEMETRY := true
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run test lint viz mlflow bench
+.PHONY: run test test-slow lint viz mlflow bench
 
 run: $(READY)
 	@$(BIN)/kedro run --pipeline=compare $(KEDRO_PARAMS)
 
 test: $(DEV)
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow"
+
+test-slow: $(DEV)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -50,6 +50,7 @@ MODULES = {
     "pipelines.invocation": "project.command",
     "pipelines.project": "project.context",
     "pipelines.request": "project.request",
+    "tuning.study_facts": "tuning.study_metadata",
     "workflow": "pipelines",
     "workflow.comparison": "pipelines.training.planner",
     "workflow.figures": "report.planned_figures",

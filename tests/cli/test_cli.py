@@ -14,6 +14,8 @@ from rlverdict.cli import cli
 from tests.cli.serving import RLVERDICT, serving
 from tests.project import ROOT
 
+pytestmark = pytest.mark.slow
+
 QUICK = "launcher=sequential,tracking=false"
 
 

@@ -16,7 +16,7 @@ from rlverdict.common.errors import UserError
 from rlverdict.common.files import locked, write_whole
 from rlverdict.config.loading import load_experiment
 from rlverdict.config.options import RunOptions
-from rlverdict.engine.jobs import remote as journey
+from rlverdict.engine.jobs import remote
 from rlverdict.engine.scheduler import Listener, Scheduler
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
@@ -24,6 +24,8 @@ from rlverdict.pipelines.training.planner import RunPlanner
 from tests.engine.cluster import CLIENTS_FOLDER, Cluster
 from tests.engine.study import Study, has_ended, wait_until
 from tests.project import Project
+
+pytestmark = pytest.mark.slow
 
 pytest.importorskip("distributed")
 
@@ -183,7 +185,7 @@ def test_a_checkpoint_that_finds_the_disk_full_is_made_up_for(study, there, monk
             raise refusals.pop()
         write_whole(path, data)
 
-    monkeypatch.setattr(journey, "write_whole", write)
+    monkeypatch.setattr(remote, "write_whole", write)
     study.use("Learner", checkpoint={"every_steps": 100})
     study.run(on=there).assert_same(study.run("here"))
     assert refusals == []
@@ -192,7 +194,7 @@ def test_a_checkpoint_that_finds_the_disk_full_is_made_up_for(study, there, monk
     assert "No space left" in study.run("full", on=there).failure.message
 
 
-def test_an_interrupt_loses_no_letter_that_is_being_read(study, there, monkeypatch):
+def test_an_interrupt_loses_no_message_that_is_being_read(study, there, monkeypatch):
     interrupts = [signal.SIGINT]
 
     def write(path, data):
@@ -200,7 +202,7 @@ def test_an_interrupt_loses_no_letter_that_is_being_read(study, there, monkeypat
             signal.raise_signal(interrupts.pop())
         write_whole(path, data)
 
-    monkeypatch.setattr(journey, "write_whole", write)
+    monkeypatch.setattr(remote, "write_whole", write)
     with pytest.raises(KeyboardInterrupt):
         study.run(on=there)
     assert study.run().starts == []

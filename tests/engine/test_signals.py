@@ -10,6 +10,8 @@ import pytest
 from benchmarks import kills
 from tests.engine.study import has_ended, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("launcher", "number", "send"),

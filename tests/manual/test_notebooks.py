@@ -9,6 +9,8 @@ from nbclient import NotebookClient
 from tests.manual.reader import copy_project
 from tests.project import ROOT
 
+pytestmark = pytest.mark.slow
+
 EXPECTED = {
     "01_first_comparison": "UCBVI is better than Random",
     "02_explore_a_result": "Runs:   20 trained",

@@ -24,6 +24,8 @@ from rlverdict.project.request import read_request
 from tests.pipelines.studies import n_stored, scores_by_agent, write_study
 from tests.project import ROOT
 
+pytestmark = pytest.mark.slow
+
 AGENTS = {"a": {"gain": 1}, "b": {"level": 5}}
 MINE = """
 from kedro.pipeline import Node, Pipeline

@@ -18,6 +18,8 @@ from rlverdict.store import release_1
 from rlverdict.store.user_code import forget_modules
 from tests.project import used_in
 
+pytestmark = pytest.mark.slow
+
 FINISHED = {
     "own": 2,
     "tabular": 8,

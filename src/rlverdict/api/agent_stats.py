@@ -97,7 +97,7 @@ class AgentStats(Arguments):
         `init_kwargs`. Returns its trial and the table of all trials; `fit` then trains it on fresh
         seeds. `n_sim` counts episodes in all, not for each seed. Trials never have writers."""
         if continue_previous:
-            facts = searching.continue_search(self, n_trials, timeout, n_jobs)
+            metadata = searching.continue_search(self, n_trials, timeout, n_jobs)
         else:
             tuning = {
                 "n_trials": n_trials,
@@ -112,9 +112,9 @@ class AgentStats(Arguments):
                 "evaluation_function_kwargs": evaluation_function_kwargs,
                 "eval_env": self.eval_env,
             }
-            facts = searching.begin_search(self, tuning, search, n_jobs)
+            metadata = searching.begin_search(self, tuning, search, n_jobs)
         study = self.study
-        return study.trials[facts.chosen_trial], study.trials_dataframe()
+        return study.trials[metadata.chosen_trial], study.trials_dataframe()
 
     @property
     def best_hyperparams(self) -> dict[str, Any] | None:

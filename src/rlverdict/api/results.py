@@ -71,9 +71,9 @@ def _load(base: Path, named: Path) -> tuple[Path, list[_Loaded]]:
     agents = sorted(folder for folder in saved.glob("*") if numbered(folder))
     latest = [folder / str(max(numbered(folder))) for folder in agents]
     written = [file.stat().st_mtime for folder in latest for file in folder.iterdir()]
-    facts = result.metadata()
-    if facts and (result.path / RESULT).stat().st_mtime >= max(written, default=0):
-        return result.path, list(_pipeline_agents(base, result.path, facts))
+    metadata = result.metadata()
+    if metadata and (result.path / RESULT).stat().st_mtime >= max(written, default=0):
+        return result.path, list(_pipeline_agents(base, result.path, metadata))
     if latest:
         return saved, list(map(_saved_agent, latest))
     known = [path.name for path in (*base.glob("[!0-9.]*/"), *result.path.parent.glob("[!.]*/"))]
@@ -90,7 +90,7 @@ def _saved_agent(folder: Path) -> _Loaded:
     return _Loaded(name, stats, frames, folder)
 
 
-def _pipeline_agents(base: Path, folder: Path, facts: ResultMetadata) -> Iterator[_Loaded]:
+def _pipeline_agents(base: Path, folder: Path, metadata: ResultMetadata) -> Iterator[_Loaded]:
     if not (folder / "scores.csv").exists():
         cure = 'If your catalog keeps it elsewhere, use catalog.load("scores").'
         raise UserError(f"{folder / 'scores.csv'} is missing. {cure}")
@@ -99,7 +99,7 @@ def _pipeline_agents(base: Path, folder: Path, facts: ResultMetadata) -> Iterato
         converters=dict.fromkeys(("agent", "env"), from_spreadsheet_text),
     )
     tables = {"scores": scores} | {p.stem: pd.read_parquet(p) for p in folder.glob("*.parquet")}
-    stats = _stored_stats(base, facts)
+    stats = _stored_stats(base, metadata)
     for agent, env in scores[["agent", "env"]].drop_duplicates().to_numpy():
         frames = {
             name: frame[(frame["agent"] == agent) & (frame["env"] == env)].reset_index(drop=True)
@@ -109,20 +109,20 @@ def _pipeline_agents(base: Path, folder: Path, facts: ResultMetadata) -> Iterato
         if own:  # failed runs count too
             own.n_fit = len(frames["scores"])
         frames |= saving.statistics_tables(own.fit_statistics) if own else {}
-        yield _Loaded(label_of(agent, env, len(facts.envs)), own, frames, folder)
+        yield _Loaded(label_of(agent, env, len(metadata.envs)), own, frames, folder)
 
 
-def _stored_stats(base: Path, facts: ResultMetadata) -> dict[tuple[str, str], AgentStats]:
-    if not facts.run_folders:
+def _stored_stats(base: Path, metadata: ResultMetadata) -> dict[tuple[str, str], AgentStats]:
+    if not metadata.run_folders:
         return {}
-    experiment = Experiment.parse(from_json(facts.experiment))
-    indexes = (RunStore.under(base).root / "fitted" / folder_name(facts.name)).glob("*.json")
+    experiment = Experiment.parse(from_json(metadata.experiment))
+    indexes = (RunStore.under(base).root / "fitted" / folder_name(metadata.name)).glob("*.json")
     listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
     code_folders = tuple(map(Path, dict.fromkeys(listed)))
     experiment.look_in(code_folders)
     groups = {(group.agent, group.env): group for group in groups_of(experiment)}
     stats: dict[tuple[str, str], AgentStats] = {}
-    for folder in (RunStore.under(base).root / name for name in facts.run_folders):
+    for folder in (RunStore.under(base).root / name for name in metadata.run_folders):
         if (folder / MANIFEST).exists():
             manifest = sound_manifest(folder)
             key = manifest.agent, manifest.env

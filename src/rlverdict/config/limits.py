@@ -1,4 +1,4 @@
-"""Limits on an experiment's size, far above real use, so that a slip is refused at once."""
+"""Limits on an experiment's size, far above real use, so that a mistake is refused at once."""
 
 import math
 from typing import TYPE_CHECKING

@@ -25,7 +25,7 @@ def groups_of(experiment: Experiment) -> list[RunGroup]:
     search_beside(experiment.folders)
     _check_dependencies(experiment)
     groups = [
-        _cell(experiment, declared_as, name, env, values)
+        _group(experiment, declared_as, name, env, values)
         for declared_as, agent in experiment.agents.items()
         for name, values in _combinations(declared_as, agent)
         for env in experiment.tasks
@@ -68,7 +68,7 @@ def _combinations(name: str, agent: AgentSpec) -> Iterator[tuple[str, dict[str, 
         yield (f"{name}[{label}]" if values else name), values
 
 
-def _cell(
+def _group(
     experiment: Experiment,
     declared_as: str,
     name: str,

@@ -14,14 +14,14 @@ _LIBRARIES_THAT_SHAPE_RUNS = ("gymnasium", "numpy", "torch", "numba")
 
 
 def metadata_of_runs(finished: Finished) -> dict[str, Any]:
-    """The `agents`, `groups`, `failures` and `notes` of `ResultMetadata`."""
-    by_cell: dict[RunGroup, list[Outcome]] = defaultdict(list)
+    """The `agents`, `cells`, `failures` and `notes` of `ResultMetadata`."""
+    by_group: dict[RunGroup, list[Outcome]] = defaultdict(list)
     for run, outcome in finished:
-        by_cell[run.group].append(outcome)
-    agents = {group.agent: _agent_facts(group, outcomes) for group, outcomes in by_cell.items()}
+        by_group[run.group].append(outcome)
+    agents = {group.agent: _agent_metadata(group, outcomes) for group, outcomes in by_group.items()}
     return {
         "agents": list(agents.values()),
-        "cells": [_cell_facts(group, outcomes) for group, outcomes in by_cell.items()],
+        "cells": [_group_metadata(group, outcomes) for group, outcomes in by_group.items()],
         "failures": [
             FailedRun(agent=run.group.agent, env=run.group.env, run=run.index, **dict(o.failure))
             for run, o in finished
@@ -31,7 +31,7 @@ def metadata_of_runs(finished: Finished) -> dict[str, Any]:
     }
 
 
-def _agent_facts(group: RunGroup, outcomes: list[Outcome]) -> AgentMetadata:
+def _agent_metadata(group: RunGroup, outcomes: list[Outcome]) -> AgentMetadata:
     manifests = [outcome.stored.manifest for outcome in outcomes if outcome.stored]
     takes_no_samples = manifests and not any(manifest.steps for manifest in manifests)
     budget, cls = None if takes_no_samples else group.budget, group.recipe.agent_class
@@ -44,7 +44,7 @@ def _agent_facts(group: RunGroup, outcomes: list[Outcome]) -> AgentMetadata:
     )
 
 
-def _cell_facts(group: RunGroup, outcomes: list[Outcome]) -> GroupMetadata:
+def _group_metadata(group: RunGroup, outcomes: list[Outcome]) -> GroupMetadata:
     manifests = [outcome.stored.manifest for outcome in outcomes if outcome.stored]
     scores = next((outcome.scores for outcome in outcomes if outcome.scores), None)
     return GroupMetadata(

@@ -25,9 +25,9 @@ def reasons_by_agent(runs: Sequence[Run], store: RunStore) -> dict[str, list[str
     """A reason for each of these runs that has one. New runs and interrupted ones have none."""
 
     @cache  # or many runs would each list all the others
-    def base_folders(cell_folder: PurePosixPath) -> dict[str, list[Path]]:
+    def base_folders(group_folder: PurePosixPath) -> dict[str, list[Path]]:
         found = defaultdict(list)
-        for base_folder in (store.root / cell_folder).glob("*-*"):
+        for base_folder in (store.root / group_folder).glob("*-*"):
             found[base_folder.name.partition("-")[0]].append(base_folder)
         return found
 

@@ -55,7 +55,7 @@ class SweepResults:
         keys = [digest(sweep.performance_keys(o).astype(str).tolist()) for o in design.env_names]
         evaluated = design.group.evaluation.env.describe()
         recorded = design.group.recipe.env.describe()
-        facts = ResultMetadata(
+        metadata = ResultMetadata(
             **result_stamp(tables, design.statistics, keys),
             name=experiment.name,
             description=experiment.description,
@@ -63,7 +63,7 @@ class SweepResults:
             seed=experiment.seed,
             git_commit=git_commit(experiment.folders[0] if experiment.folders else Path.cwd()),
             runs=sweep.counts(),
-            agents=[self._agent_facts(each) for each in design.configurations],
+            agents=[self._agent_metadata(each) for each in design.configurations],
             envs=[
                 EnvMetadata(
                     name=env,
@@ -77,7 +77,7 @@ class SweepResults:
             notes=[*self._notes(failures), *version_notes(sweep.keys.versions())],
             protocol=" ".join(self._protocol()),
         )
-        return Result(tables, facts)
+        return Result(tables, metadata)
 
     @cached_property
     def chosen(self) -> dict[tuple[str, str], str]:
@@ -121,7 +121,7 @@ class SweepResults:
                 )
             )
             if entry not in agents:
-                agents[entry] = self._entry_facts(own)
+                agents[entry] = self._entry_metadata(own)
         tables = Tables(
             scores_of_chosen(every, self.chosen, self.has_choice),
             evaluations=pd.concat(evaluations, ignore_index=True),
@@ -196,7 +196,7 @@ class SweepResults:
             found[objective] = diverged | own
         return found
 
-    def _agent_facts(self, configuration: Configuration) -> AgentMetadata:
+    def _agent_metadata(self, configuration: Configuration) -> AgentMetadata:
         group = configuration.group
         return AgentMetadata(
             name=group.agent,
@@ -206,12 +206,12 @@ class SweepResults:
             sweep_values=to_json(group.sweep_values),
         )
 
-    def _entry_facts(self, configuration: Configuration) -> AgentMetadata:
+    def _entry_metadata(self, configuration: Configuration) -> AgentMetadata:
         """Of the entry of `agents:` that it comes from."""
         entry = configuration.group.declared_as
         unswept: dict[str, Any] = {"name": entry, "sweep": None, "sweep_values": {}}
         update = unswept | {"effort": self._effort(entry)}
-        return self._agent_facts(configuration).model_copy(update=update)
+        return self._agent_metadata(configuration).model_copy(update=update)
 
     def _effort(self, entry: str) -> Effort:
         """Of all its configurations. Each learns once, however many objectives then score it."""

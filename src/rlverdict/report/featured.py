@@ -21,12 +21,12 @@ def featured(result: Result, analysis: Analysis) -> Featured:
     """The rows of the featured agents. Their verdicts keep the whole family's correction."""
     if not scope.is_crowded(analysis):
         return Featured(result, analysis)
-    chosen, facts = _choose(result, analysis), result.metadata
+    chosen, metadata = _choose(result, analysis), result.metadata
     frames = (getattr(result.tables, field.name) for field in fields(Tables))
     tables = Tables(*(frame[frame["agent"].isin(chosen)] for frame in frames))
     # They come first, because an agent's position gives its colour.
-    agents = sorted(facts.agents, key=lambda agent: agent.name not in chosen)
-    cells = [cell for cell in facts.cells if cell.agent in chosen]
+    agents = sorted(metadata.agents, key=lambda agent: agent.name not in chosen)
+    cells = [cell for cell in metadata.cells if cell.agent in chosen]
     pairs = analysis.pairs
     narrowed = replace(
         analysis,
@@ -40,8 +40,8 @@ def featured(result: Result, analysis: Analysis) -> Featured:
         f"Only {len(chosen)} of {len(scope.agents(analysis)):,} agents are shown; being picked for "
         "high scores flatters them."
     )
-    facts = facts.model_copy(update={"agents": agents, "cells": cells})
-    return Featured(Result(tables, facts), narrowed, remark)
+    metadata = metadata.model_copy(update={"agents": agents, "cells": cells})
+    return Featured(Result(tables, metadata), narrowed, remark)
 
 
 def _choose(result: Result, analysis: Analysis) -> set[str]:

@@ -12,48 +12,48 @@ _MOST_NAMED = 8
 _ANALYSED_WITH = ("rlverdict", "python", "numpy", "scipy")
 
 
-def methods(facts: ResultMetadata, analysis: Analysis, has_curves: bool) -> str:
+def methods(metadata: ResultMetadata, analysis: Analysis, has_curves: bool) -> str:
     bands = (
         "Bands of learning curves are pointwise bootstrap intervals from "
         f"{analysis.settings.curve_resamples:,} resamples of whole runs."
     )
     return " ".join(
         [
-            *_training(facts),
-            *_tuning(facts),
-            *_evaluation(facts),
+            *_training(metadata),
+            *_tuning(metadata),
+            *_evaluation(metadata),
             analysis.methods,
-            *_references(facts, analysis),
+            *_references(metadata, analysis),
             *[bands] * has_curves,
-            *_software(facts),
+            *_software(metadata),
         ]
     )
 
 
-def _training(facts: ResultMetadata) -> Iterator[str]:
-    trained_on = list(dict.fromkeys(env.train_env for env in facts.envs if env.train_env))
+def _training(metadata: ResultMetadata) -> Iterator[str]:
+    trained_on = list(dict.fromkeys(env.train_env for env in metadata.envs if env.train_env))
     where = f" on {names(trained_on)}" if trained_on else ""
     if len(trained_on) > _MOST_NAMED:
         where = f" on {len(trained_on)} environments"
-    for amount, agents in budgets(facts).items():
-        all_of_many = len(agents) == len(facts.agents) > _MOST_NAMED
+    for amount, agents in budgets(metadata).items():
+        all_of_many = len(agents) == len(metadata.agents) > _MOST_NAMED
         whose = f"the {len(agents)} agents" if all_of_many else names(agents)
         yield f"Each run of {whose}{where} had a budget of {amount}."
-    if facts.protocol:
-        yield facts.protocol
-    elif facts.seed is not None:
-        yield f"Every run had its own random streams, derived from seed {facts.seed}."
+    if metadata.protocol:
+        yield metadata.protocol
+    elif metadata.seed is not None:
+        yield f"Every run had its own random streams, derived from seed {metadata.seed}."
     sources: dict[str, list[str]] = {}
-    for agent in facts.agents:
+    for agent in metadata.agents:
         if agent.source:
             sources.setdefault(agent.source, []).append(agent.name)
     for source, agents in sources.items():
         yield f"The results of {names(agents)} were read from {source}."
 
 
-def _tuning(facts: ResultMetadata) -> Iterator[str]:
+def _tuning(metadata: ResultMetadata) -> Iterator[str]:
     designs: dict[str, list[str]] = {}
-    for study in facts.tuning:
+    for study in metadata.tuning:
         design = (
             f"{counted(len(study.trials), 'trial')} of {counted(study.n_fit, 'seed')} each "
             f"(sampler: {study.sampler}; pruner: {study.pruner})"
@@ -63,20 +63,20 @@ def _tuning(facts: ResultMetadata) -> Iterator[str]:
         designs.setdefault(design, []).append(study.agent)
     for design, agents in designs.items():
         yield f"Hyperparameters of {names(agents)} were searched with {design}."
-    for study in facts.tuning[:_MOST_NAMED]:
+    for study in metadata.tuning[:_MOST_NAMED]:
         if searched := dict.fromkeys(name for trial in study.trials for name in trial.parameters):
             yield f"For {study.agent}, the search covered {listed(searched, None)}."
-    if designs and len(facts.envs) > 1:
+    if designs and len(metadata.envs) > 1:
         yield "One configuration of each agent was chosen for all the tasks."
     if designs:
         yield "The chosen values were retrained on fresh seeds, and only those runs are reported."
 
 
-def _evaluation(facts: ResultMetadata) -> Iterator[str]:
-    sampled = [cell for cell in facts.cells if not cell.exact_score]
-    exact = [cell for cell in facts.cells if cell.exact_score]
-    horizons = sorted({cell.eval_horizon for cell in facts.cells if cell.eval_horizon})
-    published = {agent.name for agent in facts.agents if agent.source}
+def _evaluation(metadata: ResultMetadata) -> Iterator[str]:
+    sampled = [cell for cell in metadata.cells if not cell.exact_score]
+    exact = [cell for cell in metadata.cells if cell.exact_score]
+    horizons = sorted({cell.eval_horizon for cell in metadata.cells if cell.eval_horizon})
+    published = {agent.name for agent in metadata.agents if agent.source}
     if exact:
         whose = ""
         if sampled:
@@ -86,35 +86,36 @@ def _evaluation(facts: ResultMetadata) -> Iterator[str]:
             f"Evaluations are exact expected returns{whose}, computed from the environment's "
             "model with no sampling noise."
         )
-    if facts.n_sim and any(cell.agent not in published for cell in sampled):
+    if metadata.n_sim and any(cell.agent not in published for cell in sampled):
         which = "Every other" if exact else "Each"
-        yield f"{which} evaluation is the mean return of {counted(facts.n_sim, 'fresh episode')}."
+        episodes = counted(metadata.n_sim, "fresh episode")
+        yield f"{which} evaluation is the mean return of {episodes}."
     if horizons:
         limits = f"{horizons[0]:,} to " * (len(horizons) > 1) + counted(horizons[-1], "step")
         yield f"Evaluation episodes were limited to {limits}."
-    if moved := [env.eval_env for env in facts.envs if env.eval_env]:
+    if moved := [env.eval_env for env in metadata.envs if env.eval_env]:
         yield f"Evaluation used {names(moved)}, in place of the training environment."
 
 
-def _references(facts: ResultMetadata, analysis: Analysis) -> Iterator[str]:
+def _references(metadata: ResultMetadata, analysis: Analysis) -> Iterator[str]:
     ranges = [
         f"{env.name} {' to '.join(map(setting, env.normalise))}"
-        for env in facts.envs
+        for env in metadata.envs
         if env.normalise and env.name in analysis.suite_envs
     ]
     if 0 < len(ranges) <= _MOST_NAMED:
         yield f"The low and high reference scores were: {listed(ranges)}."
 
 
-def _software(facts: ResultMetadata) -> Iterator[str]:
-    known = dict(facts.versions)
+def _software(metadata: ResultMetadata) -> Iterator[str]:
+    known = dict(metadata.versions)
     machine = known.pop("machine", None)
     lead, where = "Software:", f", on {machine}" if machine else ""
-    if facts.agents and all(agent.source for agent in facts.agents):
+    if metadata.agents and all(agent.source for agent in metadata.agents):
         # What is installed here says nothing of how those runs were trained.
         known = {name: known[name] for name in _ANALYSED_WITH if name in known}
         lead, where = "The analysis used", ""
     if versions := [f"{name} {version}" for name, version in known.items()]:
         yield f"{lead} {listed(versions, None)}{where}."
-    if facts.git_commit:
-        yield f"The project was at commit {facts.git_commit}."
+    if metadata.git_commit:
+        yield f"The project was at commit {metadata.git_commit}."

@@ -35,7 +35,7 @@ def render_page(
     chosen_from: tuple[Result, Analysis] | None = None,
 ) -> str:
     """`chosen_from` is the whole sweep, where `result` holds only its best combinations."""
-    facts, envs = result.metadata, scope.envs(analysis)
+    metadata, envs = result.metadata, scope.envs(analysis)
     short = labels(scope.agents(analysis), LONGEST_NAME) | labels(envs, LONGEST_NAME)
     few, cells = featured(result, analysis), scope.cells(analysis)
     is_small = (
@@ -68,16 +68,16 @@ def render_page(
         for chart in charts
     }
     page = environment.get_template("page.html").render(
-        facts=facts,
+        metadata=metadata,
         analysis=analysis,
         agents=scope.agents(analysis),
         envs=envs,
         charts=charts,
         plots=plots,
-        notes=notes(facts, analysis),
+        notes=notes(metadata, analysis),
         verdicts=scope.leading_verdicts(few.analysis),
         only_some=few.remark,
-        failures=failures.examples(facts.failures, lambda each: each.message, _MOST_TRACEBACKS),
+        failures=failures.examples(metadata.failures, lambda each: each.message, _MOST_TRACEBACKS),
         most_open=_MOST_VERDICTS_OPEN,
         most_worded=_MOST_VERDICTS_WORDED,
         most_tracebacks=_MOST_TRACEBACKS,
@@ -85,7 +85,7 @@ def render_page(
         unseen_rates=sorted(set(zip(cells["n"], cells["unseen_rate"], strict=True))),
         level=scope.level(analysis),
         tables=_tables(result, analysis, few.analysis, chosen_from or (result, analysis)),
-        methods=methods(facts, analysis, any(chart.section == "curves" for chart in charts)),
+        methods=methods(metadata, analysis, any(chart.section == "curves" for chart in charts)),
     )
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
     # The library goes in last: it holds control characters that must survive.
@@ -97,7 +97,7 @@ def _tables(
     result: Result, analysis: Analysis, few: Analysis, whole: tuple[Result, Analysis]
 ) -> dict[str, Any]:
     """`few` holds the featured agents, to which tables with a cell for each pair or task keep."""
-    facts, envs, leading = result.metadata, scope.envs(analysis), scope.leading_envs(analysis)
+    metadata, envs, leading = result.metadata, scope.envs(analysis), scope.leading_envs(analysis)
     summary = scores.summary_table(analysis, leading[0]) if len(leading) == 1 else None
     by_task = scores.task_tables(few, agents_per_table=6) if len(envs) > 1 else []
     task_envs = envs if analysis.suite_envs else []
@@ -113,8 +113,8 @@ def _tables(
         },
         "result.json": {
             "compute": setup.compute(result, analysis),
-            "settings": setup.settings(facts),
-            "envs": setup.environments(facts),
+            "settings": setup.settings(metadata),
+            "envs": setup.environments(metadata),
         },
     }
     return {
@@ -125,8 +125,10 @@ def _tables(
         },
         "summary": summary and summary.first(_MOST_ROWS, "summary.csv"),
         "by_task": [table.first(_MOST_ROWS, "summary.csv") for table in by_task],
-        "tuning_budgets": tuning.tuning_budgets(facts),
-        "tuning_outcomes": tuning.tuning_outcomes(facts, analysis),
-        "trials": [tuning.trials(study).first(_MOST_ROWS, "result.json") for study in facts.tuning],
+        "tuning_budgets": tuning.tuning_budgets(metadata),
+        "tuning_outcomes": tuning.tuning_outcomes(metadata, analysis),
+        "trials": [
+            tuning.trials(study).first(_MOST_ROWS, "result.json") for study in metadata.tuning
+        ],
         "held_out": tuning.held_out(*whole),
     }

@@ -114,7 +114,9 @@ def standings(analysis: Analysis) -> dict[str, dict[str, list[str]]]:
     return dict(sorted(found.items(), key=lambda a: len(a[1]["worse"]) - len(a[1]["better"])))
 
 
-def suite_references(facts: ResultMetadata, analysis: Analysis) -> dict[str, tuple[float, float]]:
+def suite_references(
+    metadata: ResultMetadata, analysis: Analysis
+) -> dict[str, tuple[float, float]]:
     """The low and high score of each task that the analysis combined."""
-    declared = {env.name: env.normalise for env in facts.envs if env.normalise}
+    declared = {env.name: env.normalise for env in metadata.envs if env.normalise}
     return {env: declared.get(env, (0, 1)) for env in analysis.suite_envs}

@@ -108,8 +108,13 @@ def save_checkpoint(
 
     def write(left_out: pickling.LeftOut, holds_environment: bool) -> None:
         def header(payload_checksum: str) -> bytes:
-            facts: dict[str, Any] = {"holds_environment": holds_environment, "collected": collected}
-            return sealed(Header(trace=trace, payload_checksum=payload_checksum, **facts)) + b"\n"
+            metadata: dict[str, Any] = {
+                "holds_environment": holds_environment,
+                "collected": collected,
+            }
+            return (
+                sealed(Header(trace=trace, payload_checksum=payload_checksum, **metadata)) + b"\n"
+            )
 
         with writing_whole(path) as file:
             start = file.write(header(checksum(b"")))  # as long as the true one

@@ -102,7 +102,7 @@ def prune(output_dir: Path) -> list[Entry]:
 
 
 def _users(output_dir: Path) -> dict[str, list[str]]:
-    """Who uses each run's folder, or all the folders of a base_folder."""
+    """Who uses each run's folder, or all those in a base folder."""
     root = RunStore.under(output_dir).root
     users: dict[str, list[str]] = {}
     for label, path in _records(output_dir):

@@ -109,7 +109,7 @@ def _names_in_reach(parts: list[Any]) -> set[str]:
             for name, member in () if _is_foreign(value) else vars(value).items():
                 is_called = name in used or name.startswith("__") or is_called_unseen
                 is_called &= name not in _NOT_CALLED_BY_EVALUATION
-                parts = () if name.endswith("__") and not callable(member) else _parts(member, seen)
+                parts = [] if name.endswith("__") and not callable(member) else _parts(member, seen)
                 (pending if is_called else methods[name]).extend(parts)
         else:
             inner = ("__func__", "fget", "func", "py_func", "__wrapped__")

@@ -28,7 +28,7 @@ from rlverdict.tuning.journal import (
 from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
 from rlverdict.tuning.selection import NoTrialFinished, Selection
-from rlverdict.tuning.study_facts import study_facts
+from rlverdict.tuning.study_metadata import study_metadata
 
 
 @dataclass(frozen=True)
@@ -125,4 +125,4 @@ def _recorded(selection: Selection, study: Version, root: Path) -> Loop:
 def _tuned(selection: Selection, study: Version) -> Tuned:
     objective = selection.objective
     values = objective.space.values_at(selection.chosen())
-    return Tuned(values, objective.final(values), study_facts(selection, journal_path(study)))
+    return Tuned(values, objective.final(values), study_metadata(selection, journal_path(study)))

@@ -28,8 +28,8 @@ class RunFolder:
         self.path = store.path(run)
         self.trace = Trace(budget=budget_json(run), outputs=sorted(run.group.outputs))
 
-    def note(self, **facts: Any) -> None:
-        self.trace = self.trace.model_copy(update=facts)
+    def note(self, **metadata: Any) -> None:
+        self.trace = self.trace.model_copy(update=metadata)
 
     def record_inputs(self) -> frozenset[Input]:
         """Before writing anything that a later command could reuse."""

@@ -15,7 +15,7 @@ class RemoteTask:
     """One attempt at a task on a machine that shares no folder with this one."""
 
     function: Callable[[Channel, Path, Mapping[str, Path]], Any]
-    """Called there, with an empty folder and the files of the shared_files."""
+    """Called there, with an empty folder and the paths of the `shared_files`."""
     dotted_names: Iterable[str] = ()
     """The user's code behind these goes along."""
     shared_files: Mapping[str, Callable[[], bytes]] = {}

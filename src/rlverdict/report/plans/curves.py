@@ -134,17 +134,19 @@ def _with_ends(table: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     return table.merge(scores[keys].assign(end=scores["steps"]), on=keys, how="left")
 
 
-def _optimal_returns(facts: ResultMetadata) -> dict[tuple[str, str], float]:
-    return {(c.agent, c.env): c.optimal_return for c in facts.cells if c.optimal_return is not None}
+def _optimal_returns(metadata: ResultMetadata) -> dict[tuple[str, str], float]:
+    return {
+        (c.agent, c.env): c.optimal_return for c in metadata.cells if c.optimal_return is not None
+    }
 
 
 def _aggregate(
-    table: pd.DataFrame, facts: ResultMetadata, analysis: Analysis, with_suite: bool
+    table: pd.DataFrame, metadata: ResultMetadata, analysis: Analysis, with_suite: bool
 ) -> Curves:
     """The curve of each (agent, env) that has one, where enough of its runs do."""
     if table.empty:
         return {}
-    references = scope.suite_references(facts, analysis) if with_suite else {}
+    references = scope.suite_references(metadata, analysis) if with_suite else {}
     if references:
         # A task that one agent has no curve for would silently drop out of everyone's suite.
         cells = table[["agent", "env"]].drop_duplicates()
@@ -159,7 +161,7 @@ def _aggregate(
         points=POINTS,
         end="end" if "end" in table else None,
     )
-    budgeted = {agent.name for agent in facts.agents if agent.budget}
+    budgeted = {agent.name for agent in metadata.agents if agent.budget}
     records, found = np.asarray(curves.drop(columns=["agent", "env"]).to_records(index=False)), {}
     for (agent, env), rows in curves.groupby(["agent", "env"]).indices.items():
         if len(curve := records[rows]) > 1 or agent in budgeted:

@@ -34,7 +34,7 @@ def plan_sensitivity(
     """`whole` and `analysis` cover every combination. `chosen` names the best for each agent of
     `reported` and each environment."""
     styles, grids = agent_styles(reported), scope.sweeps(whole, analysis)
-    facts = {agent.name: agent for agent in whole.metadata.agents}
+    metadata = {agent.name: agent for agent in whole.metadata.agents}
     rows = {(row["agent"], row["env"]): row for row in analysis.summary.to_dict("records")}
     for parameter in dict.fromkeys(key for grid in grids.values() for key in grid[0].sweep_values):
         owners = {name: grid for name, grid in grids.items() if parameter in grid[0].sweep_values}
@@ -45,7 +45,7 @@ def plan_sensitivity(
             series = {
                 styles[name]: {
                     values.index(setting(agent.sweep_values[parameter])): rows[agent.name, env]
-                    for agent in _neighbours(facts[chosen[name, env]], grid, parameter)
+                    for agent in _neighbours(metadata[chosen[name, env]], grid, parameter)
                 }
                 for name, grid in owners.items()
             }

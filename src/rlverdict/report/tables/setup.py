@@ -60,10 +60,10 @@ def _remarks(cells: list[GroupMetadata]) -> str:
     return "; ".join(remark for remark, applies in remarks.items() if applies) or MISSING
 
 
-def settings(facts: ResultMetadata) -> Table:
+def settings(metadata: ResultMetadata) -> Table:
     """A row for each agent, which ends with whatever differs between environments."""
-    rows, groups_of = [], _cells_by_agent(facts)
-    for agent in facts.agents:
+    rows, groups_of = [], _cells_by_agent(metadata)
+    for agent in metadata.agents:
         if agent.source or not (cells := groups_of[agent.name]):
             continue
         own = {
@@ -81,7 +81,7 @@ def settings(facts: ResultMetadata) -> Table:
     return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
 
 
-def environments(facts: ResultMetadata) -> Table:
+def environments(metadata: ResultMetadata) -> Table:
     rows = [
         [
             env.name,
@@ -89,15 +89,15 @@ def environments(facts: ResultMetadata) -> Table:
             env.eval_env or env.train_env or MISSING,
             " to ".join(map(setting, env.normalise)) if env.normalise else MISSING,
         ]
-        for env in facts.envs
+        for env in metadata.envs
         if env.train_env or env.normalise
     ]
     header = ["Environment", "Trained on", "Evaluated on", "Reference scores"]
     return Table("Environments", header, rows, [False, False, False, True])
 
 
-def _cells_by_agent(facts: ResultMetadata) -> dict[str, list[GroupMetadata]]:
-    cells: dict[str, list[GroupMetadata]] = {agent.name: [] for agent in facts.agents}
-    for cell in facts.cells:
+def _cells_by_agent(metadata: ResultMetadata) -> dict[str, list[GroupMetadata]]:
+    cells: dict[str, list[GroupMetadata]] = {agent.name: [] for agent in metadata.agents}
+    for cell in metadata.cells:
         cells.setdefault(cell.agent, []).append(cell)
     return cells

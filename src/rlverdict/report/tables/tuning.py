@@ -12,9 +12,9 @@ from rlverdict.stats.selection import held_out_best
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 
 
-def tuning_budgets(facts: ResultMetadata) -> Table:
+def tuning_budgets(metadata: ResultMetadata) -> Table:
     rows = []
-    for study in facts.tuning:
+    for study in metadata.tuning:
         states = [trial.state for trial in study.trials]
         counts = [len(states), states.count("pruned"), states.count("failed"), study.n_fit]
         rows.append(
@@ -38,9 +38,9 @@ def tuning_budgets(facts: ResultMetadata) -> Table:
     )
 
 
-def tuning_outcomes(facts: ResultMetadata, analysis: Analysis) -> Table:
+def tuning_outcomes(metadata: ResultMetadata, analysis: Analysis) -> Table:
     rows = []
-    for study in facts.tuning:
+    for study in metadata.tuning:
         confirmed = [t.confirmed_score for t in study.trials if t.number == study.chosen_trial]
         rows.append(
             [
@@ -56,7 +56,7 @@ def tuning_outcomes(facts: ResultMetadata, analysis: Analysis) -> Table:
         "so is the score on the further seeds that chose among the finalists. The final score, "
         f"with its {scope.level(analysis)} interval, comes from fresh seeds: quote that one."
     )
-    if custom := dict.fromkeys(s.custom_score for s in facts.tuning if s.custom_score):
+    if custom := dict.fromkeys(s.custom_score for s in metadata.tuning if s.custom_score):
         caption += f" A custom score ({listed(custom)}) need not be on the final score's scale."
     header = ["Agent", "Chosen values", "Tuning score", "On further seeds", "Final score"]
     return Table("Chosen values", header, rows, [False, False, True, True, True], caption)

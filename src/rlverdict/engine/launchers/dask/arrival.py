@@ -1,4 +1,4 @@
-"""A journey's start in a worker process on the other machine.
+"""A remote task's start in a worker process on the other machine.
 
 What passes the host is already pickled, so a Dask worker never imports a user's code or torch.
 """

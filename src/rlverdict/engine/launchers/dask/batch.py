@@ -40,7 +40,7 @@ _WORKER_LOST = Evicted("the Dask worker was lost")
 @dataclass
 class _RemoteAttempt:
     index: int
-    journey: RemoteTask
+    remote_task: RemoteTask
     future: Future
     actor_hosts: tuple[str, ...]
     execution: str | None = None
@@ -98,16 +98,18 @@ class TaskBatch:
             index = self._waiting.popleft()
             task = self._tasks[index]
             assert task.pack is not None
-            if (journey := task.pack()) is None:
+            if (remote_task := task.pack()) is None:
                 held_elsewhere.append(index)
                 continue
             try:
                 actors = self._place_actors(task.n_actors)
-                future = self.dispatcher.submit(task, journey, actors, index in self._needing_files)
+                future = self.dispatcher.submit(
+                    task, remote_task, actors, index in self._needing_files
+                )
             except BaseException:
-                journey.close()
+                remote_task.close()
                 raise
-            self.in_hand[str(future.key)] = _RemoteAttempt(index, journey, future, actors)
+            self.in_hand[str(future.key)] = _RemoteAttempt(index, remote_task, future, actors)
             future.add_done_callback(lambda _: self._something_ended.set())
         self._waiting += held_elsewhere
 
@@ -135,11 +137,11 @@ class TaskBatch:
     def _listen(self) -> None:
         self._something_ended.wait(POLL_SECONDS)
         self._something_ended.clear()
-        # Listed before the mail is read, so that no letter of theirs is still to come.
+        # Listed before the queue is read, so that no message of theirs is still to come.
         ended = [key for key, attempt in self.in_hand.items() if attempt.future.done()]
-        with interrupt_deferred():  # mail is delivered once, and later letters build on it
-            for letter in self.dispatcher.mailbox.letters():
-                self._read(letter)
+        with interrupt_deferred():  # a message is delivered once, and later ones build on it
+            for queued in self.dispatcher.message_queue.messages_queued():
+                self._read(queued)
             for key in ended:
                 if key in self.in_hand:
                     self._collect(key)
@@ -152,23 +154,23 @@ class TaskBatch:
         except ImportError as error:  # a worker that took it before the roll was called
             self.dispatcher.connection.refuse_mismatch("worker that joined last", error)
         else:
-            if self._read(report.last_letter):
+            if self._read(report.last_message):
                 self._end(key, report.ending)
 
-    def _read(self, letter: Message) -> bool:
+    def _read(self, queued: Message) -> bool:
         """False if the attempt that wrote it has been given up."""
-        attempt = self.in_hand.get(letter.key)
+        attempt = self.in_hand.get(queued.key)
         if attempt is None:
             return False
-        if attempt.execution not in (None, letter.execution):
+        if attempt.execution not in (None, queued.execution):
             # Dask has started it again as it was first sent, without the checkpoints since.
-            self._note_death(letter.key, _WORKER_LOST)
+            self._note_death(queued.key, _WORKER_LOST)
             return False
-        attempt.execution = letter.execution
-        for message in letter.messages:
+        attempt.execution = queued.execution
+        for message in queued.messages:
             if isinstance(message, worker.Printed):
                 print(message.text)
-            elif attempt.journey.store(content := pickle.loads(message)):
+            elif attempt.remote_task.store(content := pickle.loads(message)):
                 attempt.has_saved_work = True
             else:
                 self._tasks[attempt.index].on_message(content)
@@ -181,7 +183,7 @@ class TaskBatch:
             return
         result = pickle.loads(ending) if isinstance(ending, bytes) else ending
         if isinstance(ending, bytes) and not isinstance(result, WorkerFailure):
-            result = attempt.journey.end(result)
+            result = attempt.remote_task.end(result)
         self._drop(key)
         if isinstance(ending, Mismatch):
             self.dispatcher.connection.refuse_mismatch(
@@ -207,5 +209,5 @@ class TaskBatch:
     def _drop(self, key: str) -> _RemoteAttempt:
         attempt = self.in_hand.pop(key)
         attempt.future.release()
-        attempt.journey.close()
+        attempt.remote_task.close()
         return attempt

@@ -1,4 +1,4 @@
-"""Turning journeys into Dask tasks, and remembering which files have been sent."""
+"""Turning remote tasks into Dask tasks, and remembering which files have been sent."""
 
 import io
 import pickle
@@ -31,26 +31,26 @@ class TaskDispatcher:
         system.allow_many_open_files()  # each run in hand holds a lock
 
     @cached_property
-    def mailbox(self) -> MessageQueue:
+    def message_queue(self) -> MessageQueue:
         return MessageQueue(self.session, self.connection.client)
 
     def submit(
-        self, task: Task, journey: RemoteTask, actors: tuple[str, ...], whole: bool
+        self, task: Task, remote_task: RemoteTask, actors: tuple[str, ...], whole: bool
     ) -> Future:
         """`whole` includes the large files that were sent before, for a worker that lacks them."""
-        code = self._code.behind(journey.dotted_names)
+        code = self._code.behind(remote_task.dotted_names)
         order = Order(
             key=f"rlverdict-{uuid.uuid4().hex}",
             session=self.session,
             software=self.connection.software,
-            function=_pickled(journey.function),
+            function=_pickled(remote_task.function),
             code={
                 name: data if self._is_due(name, whole or len(data) < _ALWAYS_SENT_BYTES) else None
                 for name, data in code.items()
             },
             shared_files={
                 n: read() if self._is_due(n, whole) else None
-                for n, read in journey.shared_files.items()
+                for n, read in remote_task.shared_files.items()
             },
             longest_silence=task.longest_silence,
             actor_hosts=actors,
@@ -65,7 +65,7 @@ class TaskDispatcher:
         with closing(self.connection), suppress(OSError):
             if self.connection.is_alive():
                 self.connection.on_workers(session.leave, self.session)
-                self.mailbox.close()
+                self.message_queue.close()
 
     def _is_due(self, name: str, is_asked_for: bool) -> bool:
         is_new = name not in self._sent

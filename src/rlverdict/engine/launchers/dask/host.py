@@ -22,7 +22,7 @@ from rlverdict.engine.launchers.dask.message_queue import Message
 from rlverdict.engine.launchers.dask.session import Session, joined
 from rlverdict.engine.launchers.worker_process import POLL_SECONDS
 
-_SECONDS_BETWEEN_LETTERS = 0.5
+_SECONDS_BETWEEN_MESSAGES = 0.5
 _LARGEST_REPORT_BYTES = 5_000_000
 _ENDED = ("closing", "closed", "failed")
 
@@ -44,7 +44,7 @@ class Order:
 class Report(NamedTuple):
     """What the client gets back."""
 
-    last_letter: Message
+    last_message: Message
     ending: Any
     """A pickled result, `WorkerFailure`, `Died`, `Lacking`, `Mismatch`, or None after a stop."""
 
@@ -59,14 +59,14 @@ class Mismatch(NamedTuple):
 
 
 def host(order: Order) -> Report:
-    letter = Message(order.key, uuid.uuid4().hex, [])
+    queued = Message(order.key, uuid.uuid4().hex, [])
     try:
-        return Report(letter, _ending(order, letter))
+        return Report(queued, _ending(order, queued))
     except OSError as error:  # a full disk, say, which the client must not take for its own
-        return Report(letter, Died(f"at {get_worker().address}, {error.strerror or error}"))
+        return Report(queued, Died(f"at {get_worker().address}, {error.strerror or error}"))
 
 
-def _ending(order: Order, letter: Message) -> Any:
+def _ending(order: Order, queued: Message) -> Any:
     with joined(order.session, order.key) as session:
         if session.is_stopping:
             return None
@@ -75,10 +75,10 @@ def _ending(order: Order, letter: Message) -> Any:
         if not session.keep({**order.code, **order.shared_files}):
             return Lacking()
         with tempfile.TemporaryDirectory(dir=session.folder, ignore_cleanup_errors=True) as folder:
-            return _see_through(order, session, Path(folder), letter)
+            return _see_through(order, session, Path(folder), queued)
 
 
-def _see_through(order: Order, session: Session, folder: Path, letter: Message) -> Any:
+def _see_through(order: Order, session: Session, folder: Path, queued: Message) -> Any:
     dask_worker = get_worker()
     arrival = Arrival(
         order.function,
@@ -91,15 +91,15 @@ def _see_through(order: Order, session: Session, folder: Path, letter: Message) 
 
     def hear(message: Any) -> None:
         if message is not None:  # a heartbeat has done its job by now
-            letter.messages.append(message)
+            queued.messages.append(message)
 
     def is_abandoned() -> bool:
         state = dask_worker.state.tasks.get(order.key)
         return state is None or state.state == "cancelled" or dask_worker.status.name in _ENDED
 
     def post() -> None:
-        session.mailbox.post(letter, is_abandoned)
-        letter.messages.clear()
+        session.message_queue.post(queued, is_abandoned)
+        queued.messages.clear()
 
     with ExitStack() as unless_sound, suppress(Stopped):
         process = session.take_process()
@@ -116,13 +116,13 @@ def _see_through(order: Order, session: Session, folder: Path, letter: Message) 
             if ending is not None:
                 unless_sound.pop_all()
                 session.give_back(process)
-                if sum(map(len, letter.messages)) > _LARGEST_REPORT_BYTES:
+                if sum(map(len, queued.messages)) > _LARGEST_REPORT_BYTES:
                     post()
                 return ending.result
             if session.is_stopping and not was_told_to_stop:
                 was_told_to_stop = True
                 process.send(worker.STOP)
-            if letter.messages and time.monotonic() - last_posted > _SECONDS_BETWEEN_LETTERS:
+            if queued.messages and time.monotonic() - last_posted > _SECONDS_BETWEEN_MESSAGES:
                 post()
                 last_posted = time.monotonic()
     return None

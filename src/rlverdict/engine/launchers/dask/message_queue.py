@@ -1,6 +1,6 @@
 """Letters from tasks in hand to the client, through a queue on the scheduler.
 
-The queue is short and letters go in pieces, so a large checkpoint never fills the scheduler.
+The queue is short and messages_queued go in pieces, so a large checkpoint never fills the scheduler.
 """
 
 import pickle
@@ -30,16 +30,16 @@ class MessageQueue:
         self._queue = Queue(name, client, maxsize=_MOST_PIECES)
         self._pieces: dict[str, list[bytes]] = defaultdict(list)
 
-    def post(self, letter: Message, is_abandoned: Callable[[], bool]) -> None:
+    def post(self, queued: Message, is_abandoned: Callable[[], bool]) -> None:
         """Waits while the queue is full, and raises `Stopped` if nobody will empty it."""
-        data = pickle.dumps(letter)
+        data = pickle.dumps(queued)
         for start in range(0, len(data), _PIECE_BYTES):
             end = start + _PIECE_BYTES
-            while not self._put([letter.execution, data[start:end], end >= len(data)]):
+            while not self._put([queued.execution, data[start:end], end >= len(data)]):
                 if is_abandoned():
                     raise Stopped
 
-    def letters(self) -> Iterator[Message]:
+    def messages_queued(self) -> Iterator[Message]:
         for execution, piece, is_last in self._queue.get(batch=True):
             self._pieces[execution].append(piece)
             if is_last:

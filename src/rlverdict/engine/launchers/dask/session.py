@@ -29,13 +29,13 @@ class Session:
         self.software = software.installed()
         self.last_used = time.monotonic()
         self._pool, self._lock = WorkerPool(), threading.Lock()
-        self._mailbox: MessageQueue | None = None
+        self._message_queue: MessageQueue | None = None
 
     @property
-    def mailbox(self) -> MessageQueue:
+    def message_queue(self) -> MessageQueue:
         with self._lock:  # or two threads would each have Dask make the worker's one client
-            self._mailbox = self._mailbox or MessageQueue(self.name, get_client())
-            return self._mailbox
+            self._message_queue = self._message_queue or MessageQueue(self.name, get_client())
+            return self._message_queue
 
     def keep(self, files: Mapping[str, bytes | None]) -> bool:
         """Whether all of `files` are here now."""
@@ -64,8 +64,8 @@ class Session:
 
     def close(self) -> None:
         self._pool.close()
-        if self._mailbox is not None:
-            self._mailbox.close()
+        if self._message_queue is not None:
+            self._message_queue.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

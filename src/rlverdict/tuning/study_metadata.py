@@ -17,7 +17,7 @@ _FEWEST_TRIALS_FOR_IMPORTANCE = 4
 _GOOD_TRIALS = 20
 
 
-def study_facts(selection: Selection, journal: Path) -> TuningMetadata:
+def study_metadata(selection: Selection, journal: Path) -> TuningMetadata:
     objective, confirmed, chosen = selection.objective, selection.confirmed, selection.chosen()
     spec, trials = objective.spec, selection.trials()
     costs = [trial.user_attrs for trial in trials] + [m._asdict() for m in confirmed.values()]
@@ -30,7 +30,7 @@ def study_facts(selection: Selection, journal: Path) -> TuningMetadata:
         n_confirm=spec.n_confirm if confirmed else 0,
         steps=sum(cost.get("steps", 0) for cost in costs),
         seconds=sum(cost.get("training_seconds", 0) for cost in costs),
-        trials=[_trial_facts(trial, confirmed.get(trial.number)) for trial in trials],
+        trials=[_trial_metadata(trial, confirmed.get(trial.number)) for trial in trials],
         importances=_importances(trials, objective),
         chosen_trial=chosen.number,
         chosen=chosen.user_attrs["init_kwargs"],
@@ -40,7 +40,7 @@ def study_facts(selection: Selection, journal: Path) -> TuningMetadata:
     )
 
 
-def _trial_facts(trial: FrozenTrial, confirmed: Measure | None) -> TrialMetadata:
+def _trial_metadata(trial: FrozenTrial, confirmed: Measure | None) -> TrialMetadata:
     return TrialMetadata(
         number=trial.number,
         state=_STATES[trial.state],
