@@ -130,3 +130,20 @@ def test_dotted_names_and_lazy_exports_give_the_object():
     assert import_dotted("pickle.dumps") is import_dotted("pickle:dumps") is find("dumps")
     with pytest.raises(AttributeError, match="'package' has no attribute 'loads'"):
         find("loads")
+
+
+def test_a_dotted_name_is_an_attribute_of_the_module_before_its_last_dot(tmp_path, monkeypatch):
+    package = tmp_path / "dotted_probe"
+    package.mkdir()
+    (package / "__init__.py").write_text("from dotted_probe.make import make")
+    (package / "make.py").write_text("def make(): return 1")
+    (package / "other.py").write_text("VALUE = 2")
+    (package / "needy.py").write_text("import absent_library")
+    (package / "slip.py").write_text("None.VALUE")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert import_dotted("dotted_probe.make")() == 1
+    assert import_dotted("dotted_probe:other.VALUE") == 2
+    with pytest.raises(UserError, match="needs 'absent_library', which is not installed"):
+        import_dotted("dotted_probe.needy.VALUE")
+    with pytest.raises(UserError, match=r"raised AttributeError.*slip\.py, line 1"):
+        import_dotted("dotted_probe.slip.VALUE")
