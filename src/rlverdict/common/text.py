@@ -1,27 +1,24 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
+import math
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from charset_normalizer import from_bytes
+
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
-def decode_text(data: bytes) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252, with `\\n` for line ends.
+def encoding_of(data: bytes) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252. Raises `UnicodeDecodeError` for anything else."""
+    # The library ranks by likeness to prose, so it takes a short table in one of these encodings
+    # for another. We ask it only which of them fit, and prefer UTF-8.
+    is_wide = b"\0" in data[:2] or data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    for encodings in [_WIDE] if is_wide else [["utf_8"], ["cp1252"]]:
+        if match := from_bytes(data, cp_isolation=encodings, threshold=math.inf).best():
+            return match.encoding
+    raise UnicodeDecodeError("utf-8", data, 0, 1, "not text in a usual encoding")
 
-    Raises `UnicodeDecodeError` for anything else.
-    """
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8-sig")
-    except UnicodeDecodeError:
-        if encoding is not None:
-            raise
-        text = data.decode("cp1252")
+
+def decode_text(data: bytes, encoding: str | None = None) -> str:
+    """The text without a byte-order mark, and with `\\n` for line ends."""
+    text = data.decode(encoding or encoding_of(data)).removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,6 +1,5 @@
 """Reading files within the size limits."""
 
-import codecs
 import gzip
 import io
 import zipfile
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlverdict.common.errors import UserError
-from rlverdict.common.text import decode_text
+from rlverdict.common.text import decode_text, encoding_of
 from rlverdict.importers.notes import Notes
 
 MOST_BYTES = 100 * 10**6
@@ -19,8 +18,6 @@ MOST_CELLS = 10 * 10**6
 MOST_POINTS = 30 * 10**6
 MOST_RUNS = 200_000
 MOST_FOLDER_ENTRIES = 200_000
-
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def check_size(path: Path, size: int, limit: int, unit: str) -> None:
@@ -58,7 +55,8 @@ def read_bytes(path: Path) -> bytes:
 def read_text(path: Path, encoding: str | None, notes: Notes) -> str:
     data = read_bytes(path)
     try:
-        text = decode_text(data.decode(encoding).encode() if encoding else data)
+        found = encoding or encoding_of(data)
+        text = decode_text(data, found)
     except UnicodeError:
         raise UserError(
             f"{path} is not text in {encoding or 'a usual encoding'}. "
@@ -66,8 +64,7 @@ def read_text(path: Path, encoding: str | None, notes: Notes) -> str:
         ) from None
     if data.startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0", b"\x80\x04", b"\x80\x05")):
         raise UserError(f"{path} is not text, despite its name. Give it its true extension.")
-    is_unicode = data.startswith(_WIDE_MARKS) or b"\0" in data[:2] or _is_utf8(data)
-    if encoding is None and not is_unicode:
+    if encoding is None and found == "cp1252":
         notes.add("Read as Windows-1252: {}. If names look wrong, set encoding.", path.name)
     return text.replace("\0", "")
 
@@ -97,11 +94,3 @@ def as_damage(path: Path, kind: str) -> Iterator[None]:
 
 def _damaged(path: Path, kind: str, error: Exception) -> UserError:
     return UserError(f"{path} is not a whole {kind} ({error!s:.120}). Copy or export it again.")
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True

@@ -70,6 +70,7 @@ def read_delimited(path: Path, text: str, role: RoleOf) -> Grid:
         raise UserError(f"{path} is a web page or a Git LFS pointer. Download the file itself.")
     # Blanking what is not data, instead of deleting it, keeps the line numbers.
     text = _NOT_DATA.sub(lambda match: "\n" * match[0].count("\n"), text)
+    # csv.Sniffer gives up on titles and short rows, and can take a decimal comma for a separator.
     separator = max(_SEPARATORS, key=lambda mark: _fit(path, text, mark, role))
     if _fit(path, text, separator, role)[0] <= 0:
         separator = "\t"  # One column, whose commas can only be within numbers.

@@ -1,6 +1,7 @@
 """JSON and JSON lines in their usual shapes, flattened into a grid."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from rlverdict.importers.vocabulary import folded, role_of, run_number
 Record = dict[str, Any]
 Keys = tuple[str, ...]
 
+_NOT_SPACE = re.compile(r"[^ \t\n\r]")
 _WRAPPERS = {"data", "results", "records", "rows", "runs", "items", "scores", "agents"}
 _SHAPES = 'Use a list of records, or {"agent": {"env": [one score a run]}}.'
 
@@ -48,8 +50,8 @@ def _parse(path: Path, text: str, notes: Notes) -> tuple[Any, list[int]]:
     )
     values: list[Any] = []
     lines, end, line, counted = [], 0, 1, 0
-    skip_space = json.decoder.WHITESPACE.match  # type: ignore[attr-defined]
-    while (start := skip_space(text, end).end()) < len(text):
+    while found := _NOT_SPACE.search(text, end):
+        start = found.start()
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = decoder.raw_decode(text, start)
@@ -210,7 +212,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _flat(record: Record) -> Record:
-    """Nested objects as dotted keys."""
+    """Nested objects as dotted keys. `pd.json_normalize` turns null, a failed run, into NaN."""
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict):

@@ -14,6 +14,7 @@ from rlverdict.importers.grid import Grid
 
 _EMPTY = {"", "-", "--", "–", "—", "na", "n/a", "#n/a", "<na>", "null", "none"}
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)")
+# pandas drops a thousands mark wherever it stands, and so would read 1,5 as 15.
 _SPELLING = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’_]\d{{3}})+)(?:[{point}]\d*)?|[{point}]\d+)"
