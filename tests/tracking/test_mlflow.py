@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sqlite3
+import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -169,27 +170,67 @@ def test_a_new_scoring_is_a_new_child_and_a_lost_one_is_put_back(study, project,
     assert repeated_points(project.output_dir) == []
 
 
-def test_points_written_in_sql_are_stored_as_mlflow_stores_them(project, database):
-    from mlflow import MlflowClient
-    from mlflow.entities import Metric
+@pytest.fixture
+def command(project, database, monkeypatch):
+    """Logs one command in this process, and returns the id of its one child."""
+    from rlverdict.tracking.mirror import Mirror
 
-    client = MlflowClient(f"sqlite:///{database}")
-    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
-    batches = [
-        [("a", 1, 0.1), ("a", 5, np.inf), ("b", 0, 3)],
-        [("a", 6, -np.inf), ("b", 2, np.nan)],
-    ]
-    for now, points in enumerate(batches):
-        assert Database(project.output_dir).add_points(ours, points, now)
-        client.log_batch(theirs, [Metric(key, value, now, step) for key, step, value in points])
-    for table, n_rows in (("metrics", 5), ("latest_metrics", 2)):
-        sql = f"SELECT * FROM {table} WHERE run_uuid = ? ORDER BY key, step"
-        rows = [query(project.output_dir, sql, run) for run in (ours, theirs)]
-        assert str(rows[0]).replace(ours, theirs) == str(rows[1])
-        assert len(rows[0]) == n_rows
-    query(project.output_dir, "ALTER TABLE latest_metrics RENAME TO changed")
-    assert not Database(project.output_dir).add_points(ours, [("c", 0, 1.0)], 0)
-    assert query(project.output_dir, "SELECT * FROM metrics WHERE key = 'c'") == []
+    # MLflow keeps one connection for each URI, and our relative one is the same in every test.
+    uri = f"sqlite:///{database}"
+    monkeypatch.setattr("rlverdict.tracking.connection.enter_own_database", lambda _: uri)
+
+    def log(name, curves=None, status="FINISHED", meanwhile=lambda client: None):
+        mirror = Mirror(str(project.output_dir), name)
+        with mirror._lock:
+            mirror.open("compare", {})
+            mirror.finished("run", "run", {}, curves or {}, {}, None)
+            meanwhile(mirror.client)
+            mirror.close(status, f"stamp of {name}")
+        return mirror.children["run"].id
+
+    return log
+
+
+def test_points_that_sql_cannot_hold_are_logged(project, command):
+    command("x", {"a": [(np.int64(1), 0.1), (5, np.inf), (6, -np.inf)], "b": [(0, 3), (2, np.nan)]})
+    most, sql = sys.float_info.max, "SELECT key, step, value, is_nan FROM {} ORDER BY key, step"
+    a, b = (
+        [("a", 1, 0.1, 0), ("a", 5, most, 0), ("a", 6, -most, 0)],
+        [("b", 0, 3, 0), ("b", 2, 0, 1)],
+    )
+    assert query(project.output_dir, sql.format("metrics")) == a + b
+    assert query(project.output_dir, sql.format("latest_metrics")) == [a[-1], b[-1]]
+
+
+def test_last_commands_are_trusted_until_someone_else_changes_the_database(
+    project, database, command
+):
+    from mlflow import MlflowClient
+
+    known = Database(project.output_dir).last_commands
+    first, second = command("a"), command("b")
+    assert known() == {"a": ["1", "stamp of a"], "b": ["2", "stamp of b"]}
+    command("b", status="FAILED")
+    assert list(known()) == ["a"]
+    command("b", meanwhile=lambda client: client.delete_run(first))
+    assert known() == {}
+    assert command("a") != first
+    assert list(known()) == ["a"]
+
+    before = Path(database).stat()
+    MlflowClient(f"sqlite:///{database}").delete_run(second)
+    os.utime(database, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert known() == {}
+    command("b")
+    assert list(known()) == ["b"]
+    Path(database).unlink()
+    assert known() == {}
+
+
+@pytest.mark.parametrize("content", ["", "[1", "null", "[]"])
+def test_a_damaged_record_of_last_commands_is_ignored(tmp_path, content):
+    (tmp_path / ".mlflow.json").write_text(content)
+    assert Database(tmp_path).last_commands(despite_changes=True) == {}
 
 
 def test_a_refused_experiment_leaves_no_trace_in_mlflow(study, project):

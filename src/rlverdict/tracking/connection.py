@@ -7,7 +7,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 from rlverdict.common.files import locked
-from rlverdict.tracking.database import ARTIFACTS, FILE, Database
+from rlverdict.tracking.database import ARTIFACTS, FILE, LOCK, Database
 from rlverdict.tracking.location import chosen_uri
 
 
@@ -35,7 +35,7 @@ def enter_own_database(output_dir: Path) -> str:
     """Move this process into `output_dir`, and return the database's URI from there. MLflow and
     SQLAlchemy disagree on how to spell a `%` or a `?` in an absolute one."""
     database = Database(output_dir)
-    with locked(output_dir / ".mlflow.lock"):
+    with locked(output_dir / LOCK):
         os.chdir(output_dir)
         if not database.path.exists():
             # A kill during MLflow's migrations would leave a database that never opens again.

@@ -23,10 +23,9 @@ from rlverdict.engine.jobs.curves import Curves, thinned_curves
 from rlverdict.store.records import MANIFEST, Manifest, read_record
 from rlverdict.store.run_tables import EPISODES, SCALARS, read_columns
 from rlverdict.tracking.connection import Connection
-from rlverdict.tracking.database import IDENTITY, STAMP
 from rlverdict.tracking.location import link_to
 
-_ORIGIN = "rlverdict.origin"
+_IDENTITY, _ORIGIN = "rlverdict.run", "rlverdict.origin"
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5_000
 _OUR_METRICS = ("score", "steps", "seconds", "evaluation_return")
 
@@ -50,6 +49,9 @@ class Mirror:
         folder = Path(output_dir)
         self.connection = Connection(folder)
         self.client = self.connection.client
+        self.name = name
+        if database := self.connection.database:
+            database.record(name, None)  # before our own writes hide those of others
         self.experiment = self.connection.experiment_id(name, slug(name))
         self.link = link_to(self.experiment)
         self.children: dict[str, _Logged] = {}
@@ -58,16 +60,17 @@ class Mirror:
         # The process of a killed command may still be closing its runs.
         self._lock = ExitStack()
         self._lock.enter_context(locked(folder / "05_model_input" / f".{slug(name)}.mlflow.lock"))
+        self._deleted = self._deleted_runs()
 
     def open(self, pipeline: str, params: Mapping[str, Any]) -> None:
-        for run in self._earlier_runs():
+        for run in self._runs([self.experiment], ViewType.ACTIVE_ONLY):
             tags, status = run.data.tags, run.info.status
             is_left_open = status == "RUNNING" and tags.get(_ORIGIN) == self.connection.origin
             if is_left_open and run.info.run_id != self.parent.id:
                 self.client.set_terminated(run.info.run_id, status := "KILLED")
-            if IDENTITY in tags:
+            if _IDENTITY in tags:
                 latest = {m.key: (m.step, m.value) for m in run.data.to_proto().metrics}
-                self.children[tags[IDENTITY]] = _Logged(
+                self.children[tags[_IDENTITY]] = _Logged(
                     run.info.run_id, status, set(run.data.params), latest, tags.get("failure")
                 )
         if not self.parent.id:
@@ -125,16 +128,22 @@ class Mirror:
         for run_id in self.running - {self.parent.id}:
             self.client.set_terminated(run_id, "KILLED")
         if self.parent.id:
-            if stamp:
-                self._log(self.parent, tags={STAMP: f"{stamp} {len(self.children)}"})
             self.client.set_terminated(self.parent.id, status)
+        # A run that was deleted meanwhile must be put back by its experiment's next command.
+        if (database := self.connection.database) and self._deleted_runs() == self._deleted:
+            command = [self.experiment, stamp] if stamp and status == "FINISHED" else None
+            database.record(self.name, command, despite_changes=True)
 
-    def _earlier_runs(self) -> Iterator[Any]:
+    def _deleted_runs(self) -> set[str]:
+        if not self.connection.database:
+            return set()
+        ids = [each.experiment_id for each in self.client.search_experiments(ViewType.ALL)]
+        return {run.info.run_id for run in self._runs(ids, ViewType.DELETED_ONLY)}
+
+    def _runs(self, experiments: list[str], view: int) -> Iterator[Any]:
         token = None
         while True:
-            page = self.client.search_runs(
-                [self.experiment], "", ViewType.ACTIVE_ONLY, page_token=token
-            )
+            page = self.client.search_runs(experiments, "", view, page_token=token)
             yield from page
             if not (token := page.token):
                 return
@@ -147,7 +156,7 @@ class Mirror:
 
     def _child(self, identity: str, name: str) -> _Logged:
         if identity not in self.children:
-            tags = {IDENTITY: identity, "mlflow.parentRunId": self.parent.id}
+            tags = {_IDENTITY: identity, "mlflow.parentRunId": self.parent.id}
             self.children[identity] = self._create(name, tags)
         return self.children[identity]
 
@@ -160,16 +169,12 @@ class Mirror:
         tags: Mapping[str, str] = {},
     ) -> None:
         """Whatever of this is new."""
-        now, database = int(time.time() * 1000), self.connection.database
+        now = int(time.time() * 1000)
         points = [(_key(k), 0, v) for k, v in metrics.items() if run.latest.get(_key(k)) != (0, v)]
         for name, curve in curves.items():
             key = _key(name)
             last_step, _ = run.latest.get(key, (-1, 0))
             points += [(key, int(step), value) for step, value in curve if step > last_step]
-        latest = {key: (step, value) for key, step, value in points}
-        if points and database and database.add_points(run.id, points, now):
-            run.latest |= latest
-            points = []
         new_params = {_key(k): _text(v) for k, v in params.items() if _key(k) not in run.params}
         self.client.log_batch(
             run.id,
@@ -178,7 +183,7 @@ class Mirror:
             tags=[RunTag(*tag) for tag in tags.items()],
         )
         run.params |= new_params.keys()
-        run.latest |= latest
+        run.latest |= {key: (step, value) for key, step, value in points}
 
 
 def _training_curves(folder: Path, manifest: Manifest) -> Curves:

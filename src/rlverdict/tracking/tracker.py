@@ -54,7 +54,7 @@ class Tracker(Listener):
         self._opening = json.dumps(
             {"kind": "open", **place, "pipeline": pipeline, "params": params}
         )
-        last = None if chosen_uri() else Database(output_dir).last_command(name)
+        last = None if chosen_uri() else Database(output_dir).last_commands().get(name)
         self._experiment_id, self._last_stamp = last or ("", "")
         if not self._last_stamp.startswith(digest(self._opening)):
             self._start()  # it will be needed, and takes seconds to import MLflow
