@@ -135,7 +135,7 @@ def test_kedro_takes_new_globals_after_it_has_resolved_the_old(tmp_path):
     (tmp_path / "globals.yml").write_text("{a: old, b: kept}")
     (tmp_path / "catalog.yml").write_text("x: {a: '${globals:a}', b: '${globals:b}'}")
     loader = OmegaConfigLoader(str(tmp_path))
-    with relied_on("OmegaConfigLoader._globals or _globals_oc", "project/context.py"):
+    with relied_on("OmegaConfigLoader._globals or _globals_oc", "project/config_loader.py"):
         assert loader["catalog"] == {"x": {"a": "old", "b": "kept"}}
         loader["globals"] = loader._globals | {"a": "new"}
         loader._globals_oc = None

@@ -7,7 +7,10 @@ from tests.manual.pages import PAGES, Block, blocks
 from tests.manual.reader import Reader
 from tests.project import ROOT
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(will learn nothing|trains without what)")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*(will learn nothing|trains without what)"),
+]
 
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 PRINTED = {"python": "UCBVI.*QLearning|QLearning.*UCBVI", "verdicts": "ppo is better than a2c\n64"}

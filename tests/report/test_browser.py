@@ -6,7 +6,10 @@ from rlverdict.report import render_page
 from tests.report.examples import HOSTILE
 
 playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed"),
+]
 
 PATIENCE_MS = 120_000
 

@@ -25,6 +25,8 @@ from rlverdict.tracking.database import Database
 from rlverdict.tracking.process import _Relay
 from tests.engine.study import has_ended, wait_until
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "../a (b) = 100% <é>"
 
 

@@ -5,7 +5,11 @@ import shutil
 from pathlib import Path
 from urllib.request import urlopen
 
+import pytest
+
 from tests.cli.serving import serving
+
+pytestmark = pytest.mark.slow
 
 
 def test_everything_reaches_the_server_named_by_the_variable(

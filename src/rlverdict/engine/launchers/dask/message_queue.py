@@ -1,6 +1,6 @@
-"""Letters from tasks in hand to the client, through a queue on the scheduler.
+"""Messages from tasks in hand to the client, through a queue on the scheduler.
 
-The queue is short and messages_queued go in pieces, so a large checkpoint never fills the scheduler.
+The queue is short and messages go in pieces, so a large checkpoint never fills the scheduler.
 """
 
 import pickle
