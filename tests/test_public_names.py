@@ -66,6 +66,12 @@ PROMISED = {
         ACEAgent(horizon alpha_a alpha_w alpha_v lambda_c lambda eta gamma critic interest direct_f
             all_actions normalize normalise num_tiles_per_dim num_tilings bias_unit
             observation_bounds actor_groups initial_policy)
+        OnPolicyAgent({ON_POLICY}) OnPolicyAgent.update(batch)
+        OnPolicyAgent.descend(policy_loss entropy batch)
+        OnPolicyAgent.log_prob_and_entropy(features choices)
+        OnPolicyAgent.reward_to_learn(transition)
+        OffPolicyAgent({DEEP} buffer_size learning_starts batch_size train_freq gradient_steps tau)
+        OffPolicyAgent.explore(row) OffPolicyAgent.to_action(choice) OffPolicyAgent.update(batch)
         A2CAgent({ON_POLICY}) A2CAgent.update(batch)
         PPOAgent({ON_POLICY} batch_size k_epochs n_epochs eps_clip clip_range eps_clip_schedule
             clip_range_schedule)

@@ -11,6 +11,8 @@ from rlverdict.common.lazy import lazy_exports
 if TYPE_CHECKING:
     from rlverdict.agents.deep.a2c import A2CAgent
     from rlverdict.agents.deep.dqn import DQNAgent
+    from rlverdict.agents.deep.off_policy import OffPolicyAgent
+    from rlverdict.agents.deep.on_policy import OnPolicyAgent
     from rlverdict.agents.deep.ppo import PPOAgent
     from rlverdict.agents.deep.sac import SACAgent
     from rlverdict.agents.linear.ace import ACEAgent
@@ -36,6 +38,8 @@ __all__ = [
     "LSVIUCBAgent",
     "Limit",
     "MBQVIAgent",
+    "OffPolicyAgent",
+    "OnPolicyAgent",
     "OptQLAgent",
     "PPOAgent",
     "QLearningAgent",
@@ -48,7 +52,11 @@ __all__ = [
     "ValueIterationAgent",
 ]
 
-_SPLIT_NAMES = [name.rpartition(".") for name in BUILT_IN_AGENTS.values()]
+_BASES = (
+    "rlverdict.agents.deep.off_policy.OffPolicyAgent",
+    "rlverdict.agents.deep.on_policy.OnPolicyAgent",
+)
+_SPLIT_NAMES = [name.rpartition(".") for name in (*BUILT_IN_AGENTS.values(), *_BASES)]
 __getattr__ = lazy_exports(__name__, {name: module for module, _, name in _SPLIT_NAMES})
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
+from rlverdict.agents.backend import choose_backend, warn_once
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.greedy_agent import GreedyAgent, index_in
 from rlverdict.agents.training_env import Transition
-from rlverdict.fast.table_loop import can_stand_in, episode_loop, play_block
 from rlverdict.jit.compiled import compiled
 
 
@@ -34,7 +34,6 @@ class Algorithm:
         figure: str | None = None,
     ) -> None:
         self.act, self.learn, self.end_episode, self.figure = act, learn, end_episode, figure
-        self.loop = episode_loop(act, learn, end_episode)
 
 
 class CompiledLearner(GreedyAgent):
@@ -80,27 +79,13 @@ class CompiledLearner(GreedyAgent):
             self.log(self._algorithm.figure, value)
 
     def advance(self, limit: Limit) -> None:
-        if not self._can_use_compiled_loop():
-            super().advance(limit)
-            return
-        algorithm, rng = self._algorithm, self.rng if self._acts_at_random else None
-        while not self.history.reached(limit):
-            block = play_block(algorithm.loop, self._memory, self.env, limit, rng)
-            if algorithm.figure and len(block.end_steps):
-                self.history.add_scalars(algorithm.figure, block.end_steps, block.figures)
-            self._after_learning(block.is_full)
+        backend = choose_backend(self)
+        warn_once(self, backend.cautions)
+        backend.collect(self, limit)  # `_collect`, or the same in less time
 
-    def _can_use_compiled_loop(self) -> bool:
-        is_overridden = any(
-            getattr(getattr(self, name), "__func__", None) is not getattr(CompiledLearner, name)
-            for name in ("act", "learn", "end_episode")
-        )
-        return (
-            not is_overridden
-            and self._n_stages in (None, self.horizon)
-            and self._n_states > 0
-            and can_stand_in(self.env)
-        )
+    def _collect(self, limit: Limit) -> None:
+        """`act` and `learn`, step by step."""
+        super().advance(limit)
 
     def _after_learning(self, is_full: bool) -> None:
         self._policy = None

@@ -26,7 +26,7 @@ Ask = Callable[[Mapping[int, Call]], Mapping[int, Any]]
 
 
 class DistantEnv(gym.Env):
-    """Stands for a copy. It pickles as the real one does."""
+    """A proxy for a copy. It pickles as the real one does."""
 
     def __init__(self, like: gym.Env, copy: int, ask: Ask) -> None:
         self.observation_space, self.action_space = like.observation_space, like.action_space
@@ -111,8 +111,8 @@ def _ask_idle(calls: Mapping[TrainingEnv, Call]) -> dict[TrainingEnv, Any]:
     if not idle:
         return {}
     ask = next(iter(idle.values())).ask
-    answers = ask({stand_in.copy: calls[env] for env, stand_in in idle.items()})
-    return {env: answers[stand_in.copy] for env, stand_in in idle.items()}
+    answers = ask({distant.copy: calls[env] for env, distant in idle.items()})
+    return {env: answers[distant.copy] for env, distant in idle.items()}
 
 
 # An `info` may hold anything, and the agents that use actors never read it.

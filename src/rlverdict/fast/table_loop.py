@@ -1,25 +1,59 @@
-"""The compiled episode loop, which stands in for the Python one on a tabular environment."""
+"""The compiled episode loop, which replaces the Python one on a tabular environment."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.backend import Backend
 from rlverdict.agents.budget import Limit
+from rlverdict.agents.compiled_learner import Algorithm, CompiledLearner
 from rlverdict.agents.training_env import TrainingEnv
 from rlverdict.envs.layers import layers
 from rlverdict.envs.table_sampler import simulated_by_table
 from rlverdict.envs.tables import TransitionTable, read_table
 from rlverdict.fast.handover import episode_cut, hand_back
+from rlverdict.fast.replaced import SHARED_LOOP, CodeCheck, FastPath
 from rlverdict.jit.compiled import compiled
 
 Floats = NDArray[np.float64]
 
 # Enough to hide the cost of a call, and few enough for Ctrl-C to be noticed.
 _BLOCK_STEPS = 2**15
+
+LOOP = FastPath(
+    "the compiled loop",
+    {
+        "agents.compiled_learner": """CompiledLearner.act CompiledLearner.learn
+            CompiledLearner.end_episode CompiledLearner._collect CompiledLearner._training_stage""",
+        **SHARED_LOOP,
+    },
+)
+
+
+def choose(agent: CompiledLearner) -> Backend:
+    is_indexed = agent._n_stages in (None, agent.horizon) and agent._n_states > 0
+    if not (is_indexed and _is_unwatched_table(agent.env)):
+        return Backend()
+    check = CodeCheck(agent)
+    return TableBackend() if check.allows(LOOP) else Backend(check.cautions)
+
+
+class TableBackend(Backend):
+    """A tabular agent learns at every step, so `collect` holds its updates too."""
+
+    def collect(self, agent: CompiledLearner, limit: Limit) -> None:
+        algorithm, history = agent._algorithm, agent.history
+        loop, rng = loop_of(algorithm), agent.rng if agent._acts_at_random else None
+        while not history.reached(limit):
+            block = play_block(loop, agent._memory, agent.env, limit, rng)
+            if algorithm.figure and len(block.end_steps):
+                history.add_scalars(algorithm.figure, block.end_steps, block.figures)
+            agent._after_learning(block.is_full)
 
 
 class Block(NamedTuple):
@@ -76,6 +110,11 @@ def _draw_outcome(table: TransitionTable, state: int, action: int, draw: float) 
     return outcome
 
 
+def loop_of(algorithm: Algorithm) -> Callable[..., Any]:
+    return episode_loop(algorithm.act, algorithm.learn, algorithm.end_episode)
+
+
+@lru_cache(maxsize=64)
 def episode_loop(
     act: Callable[..., int], learn: Callable[..., bool], end_episode: Callable[..., float]
 ) -> Callable[..., Any]:
@@ -120,7 +159,7 @@ def episode_loop(
     return play
 
 
-def can_stand_in(env: TrainingEnv) -> bool:
+def _is_unwatched_table(env: TrainingEnv) -> bool:
     """Whether `env` is a table, and nobody is watching its single steps."""
     recorder = gym.wrappers.RecordEpisodeStatistics
     return (

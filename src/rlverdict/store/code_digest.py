@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rlverdict.common.files import checksum
 from rlverdict.common.libraries import WELL_KNOWN, is_library, is_users
+from rlverdict.common.source import Imports, tree_digest
+from rlverdict.fast.choice import FAST_PATHS
 
 added_while_loading: set[str] = set()
 """Entries of `sys.path` that users' code added. A key must not depend on whether it has run."""
@@ -66,6 +68,8 @@ class Sources:
             if module.name in self.digests:
                 continue
             self.digests[module.name] = module.digest
+            if fast := FAST_PATHS.get(module.name):  # imported by name, so no statement shows it
+                pending += self._defining_modules(Import(fast, None, fast))
             for statement in module.imports:
                 found: list[Module] = []
                 if self._is_followed(statement.module, root):
@@ -178,30 +182,8 @@ def source_digest(source: bytes) -> str:
 
 
 @lru_cache(maxsize=2048)
-def _parsed(source: bytes) -> tuple[str, list[ast.Import | ast.ImportFrom]]:
-    imports: list[ast.Import | ast.ImportFrom] = []
-
-    def outline(node: Any) -> Any:
-        """The same in every version of Python, which `ast.dump` and `ast.unparse` are not."""
-        if isinstance(node, ast.Constant):
-            return [node.value]
-        if isinstance(node, list):
-            return [outline(item) for item in node if not _says_nothing(item)]
-        if not isinstance(node, ast.AST):
-            return node
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            imports.append(node)
-        if isinstance(node, ast.JoinedStr):
-            return "f", [outline(v) for v in node.values if getattr(v, "value", None) != ""]
-        parts = ((field, outline(value)) for field, value in ast.iter_fields(node) if value)
-        return type(node).__name__, [part for part in parts if part[1]]
-
+def _parsed(source: bytes) -> tuple[str, Imports]:
     try:
-        return checksum(ascii(outline(ast.parse(source))).encode()), imports
+        return tree_digest(ast.parse(source))
     except (SyntaxError, ValueError, RecursionError):
-        return checksum(source), imports  # importing it will say what is wrong
-
-
-def _says_nothing(node: Any) -> bool:
-    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_docstring or isinstance(node, ast.Pass)
+        return checksum(source), []  # importing it will say what is wrong

@@ -70,20 +70,20 @@ def test_the_last_gradient_of_an_update_equals_torchs(kind, env):
         parameter.register_hook(lambda found, p=parameter: gradients.update({p: found}))
     fused.fit()
     plain.fit()
-    flat = fused._fused.flat
+    flat = fused._backend.kernels.flat
     for ours, theirs in zip(fused._modules().parameters(), plain.optimizer.parameters, strict=True):
         found = flat.part(flat.gradient, ours)
         np.testing.assert_allclose(found, gradients[theirs], rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", BallBenchmark(1)])
-def test_a_twin_teaches_what_the_real_environment_does(env):
-    twin, real = (make(PPO, env, horizon=20, compiled_env=flag) for flag in (True, False))
-    assert twin.fit()["implementation"] == COMPILED
+def test_a_compiled_environment_teaches_what_the_real_one_does(env):
+    compiled, real = (make(PPO, env, horizon=20, compiled_env=flag) for flag in (True, False))
+    assert compiled.fit()["implementation"] == COMPILED
     assert real.fit()["implementation"] == {"update": "fused", "environment": "python"}
-    assert twin.history.end_steps == real.history.end_steps
-    np.testing.assert_allclose(twin.history.returns, real.history.returns, rtol=1e-5)
-    np.testing.assert_allclose(weights(twin), weights(real), atol=1e-5)
+    assert compiled.history.end_steps == real.history.end_steps
+    np.testing.assert_allclose(compiled.history.returns, real.history.returns, rtol=1e-5)
+    np.testing.assert_allclose(weights(compiled), weights(real), atol=1e-5)
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "Acrobot-v1", BallBenchmark(1)])
@@ -91,7 +91,7 @@ def test_a_twin_teaches_what_the_real_environment_does(env):
 @given(
     pauses=st.lists(st.tuples(st.integers(1, 102), st.integers(1, 9), st.booleans()), max_size=5)
 )
-def test_pauses_pickles_and_collectors_change_nothing_on_twins(env, pauses):
+def test_pauses_pickles_and_collectors_change_nothing_on_compiled_environments(env, pauses):
     whole, split = (make(PPO, env, n_envs=3, n_steps=7, horizon=9) for _ in range(2))
     split.history.step_records = []
     whole.fit()
@@ -108,28 +108,28 @@ def test_pauses_pickles_and_collectors_change_nothing_on_twins(env, pauses):
     np.testing.assert_allclose(recorded, whole.history.returns)
 
 
-def test_a_rollout_may_be_longer_than_a_block_of_twin_steps():
-    twin, real = (
+def test_a_rollout_may_be_longer_than_a_block_of_compiled_steps():
+    compiled, real = (
         make(A2C, "CartPole-v1", 4200, n_steps=2100, compiled_env=f) for f in (True, False)
     )
-    twin.fit()
+    compiled.fit()
     real.fit()
-    assert twin.history.end_steps == real.history.end_steps
-    np.testing.assert_allclose(weights(twin), weights(real), atol=1e-5)
+    assert compiled.history.end_steps == real.history.end_steps
+    np.testing.assert_allclose(weights(compiled), weights(real), atol=1e-5)
 
 
 @pytest.mark.parametrize("change", ["gravity", "replacement"])
 def test_an_environment_changed_within_a_round_is_played_as_it_now_is(change):
-    twin, real = (make(PPO, "CartPole-v1", compiled_env=flag) for flag in (True, False))
-    for agent in (twin, real):
+    compiled, real = (make(PPO, "CartPole-v1", compiled_env=flag) for flag in (True, False))
+    for agent in (compiled, real):
         agent.advance(Limit(steps=41))
         if change == "gravity":
             agent.envs[1].unwrapped.gravity = 30.0
         else:
             agent.envs[1].replace(gym.make("CartPole-v1"), seed=3)
         agent.fit()
-    assert (twin.implementation == COMPILED) == (change == "replacement")
-    np.testing.assert_allclose(weights(twin), weights(real), atol=1e-5)
+    assert (compiled.implementation == COMPILED) == (change == "replacement")
+    np.testing.assert_allclose(weights(compiled), weights(real), atol=1e-5)
 
 
 def test_a_subclass_that_changes_the_loss_is_obeyed():
@@ -174,7 +174,7 @@ def test_other_networks_are_left_to_torch():
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 @pytest.mark.parametrize(("network", "message"), [("policy_net", "policy"), ("value_net", "norm")])
-def test_nan_is_noticed_on_twins(env, network, message):
+def test_nan_is_noticed_on_compiled_environments(env, network, message):
     shape = {"activation": "relu"}
     agent = make(PPO, env, policy_net_kwargs=shape, value_net_kwargs=shape)
     getattr(agent, network)[0].weight.data[0, 0] = np.nan

@@ -1,4 +1,4 @@
-"""DQN's kernels against its torch reference, and whole stretches against single steps."""
+"""DQN's kernels against its torch reference, and its compiled loop against single steps."""
 
 import gc
 import weakref
@@ -63,7 +63,7 @@ def test_the_gradient_is_torchs(env, variant):
     fused, plain = agents
     assert [agent.implementation["update"] for agent in agents] == ["fused", "torch"]
     assert fused._sums["q_loss"] == pytest.approx(plain._sums["q_loss"], rel=1e-4, abs=1e-7)
-    flat = fused._fused.online
+    flat = fused._backend.kernels.online
     for weights, gradient in zip(fused.q_net.parameters(), plain.gradients, strict=True):
         np.testing.assert_allclose(flat.part(flat.gradient, weights), gradient, 1e-4, 1e-5)
 
@@ -94,7 +94,7 @@ def test_a_run_of_twenty_updates_ends_where_torchs_does(env, variant):
 )
 @settings(max_examples=3)
 @given(pauses=st.lists(st.integers(1, 1199), max_size=3), records=st.booleans())
-def test_stretches_on_a_twin_equal_single_steps_however_they_pause(env, budget, pauses, records):
+def test_the_compiled_loop_equals_single_steps_however_it_pauses(env, budget, pauses, records):
     options = {"budget": budget, "buffer_size": 1100, "n_steps": 3, "exploration_fraction": 0.6}
     options.update(learning_rate=0.01, learning_rate_schedule="linear", gradient_steps=2)
     single, whole = make(StepByStep, env, **options), make(DQNAgent, env, **options)

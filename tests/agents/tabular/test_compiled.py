@@ -122,11 +122,12 @@ def test_a_second_process_compiles_nothing(tmp_path):
 from numba.core import event
 from rlverdict.agents import OptQLAgent
 from rlverdict.envs import Chain
+from rlverdict.fast.table_loop import loop_of
 with event.install_recorder("numba:compile") as compilations:
     for records in (None, []):
         agent = OptQLAgent(Chain(), n_episodes=1)
         agent.history.step_records = records
         agent.fit()
-print(len(compilations.buffer), len(OptQLAgent._algorithm.loop.stats.cache_hits))
+print(len(compilations.buffer), len(loop_of(OptQLAgent._algorithm).stats.cache_hits))
 """
     assert run(script, tmp_path) == ["0 1"]

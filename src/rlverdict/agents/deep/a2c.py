@@ -2,12 +2,11 @@
 
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from rlverdict.agents.base import Trial
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
-from rlverdict.agents.deep.rollout import Batch, Passes, standardised
+from rlverdict.agents.deep.rollout import Batch, standardised
 from rlverdict.agents.deep.settings import OnPolicySettings
 
 
@@ -26,15 +25,11 @@ class A2CAgent(OnPolicyAgent):
     Settings = A2CSettings
 
     def update(self, batch: Batch) -> dict[str, float]:
-        """Override this freely. If you edit it here, set `fused: false`, or it may not run."""
         log_probs, entropy = self.log_prob_and_entropy(batch.features, batch.choices)
         advantages = batch.advantages
         if self.settings.normalize_advantage:
             advantages = standardised(advantages)
         return self.descend(-(log_probs * advantages).mean(), entropy, batch)
-
-    def _passes(self) -> Passes:
-        return Passes(np.arange(self.rollout.size).reshape(1, -1), eps_clip=None)
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 from torch import nn
 
+from rlverdict.agents.backend import Backend, choose_backend
 from rlverdict.agents.base import Agent, AgentSettings, Arrays, UnsupportedEnvironment
 from rlverdict.agents.bonuses.bonus import make_bonus
 from rlverdict.agents.budget import Budget
@@ -30,6 +31,7 @@ class DeepAgent(Agent):
 
     Settings: ClassVar[type[AgentSettings]] = DeepSettings
     default_budget = Budget(steps=100_000)
+    _last_backend: Backend | None = None
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
@@ -49,6 +51,12 @@ class DeepAgent(Agent):
         self.bonus = make_bonus(settings, self.env, self.training_rng)
         self._modules().to(self.device)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ |= state
+        # Release 1 pickled its compiled code, with the optimiser's state inside.
+        if type(state.get("_fused")).__module__.startswith("rlverdict.fast."):
+            self.__dict__.pop("_fused").give_moments_to(self)
+
     # What a subclass writes
 
     def _build_networks(self) -> None:
@@ -67,6 +75,14 @@ class DeepAgent(Agent):
         raise NotImplementedError
 
     # Training
+
+    @property
+    def _backend(self) -> Backend:
+        return self._last_backend or self._choose_backend()
+
+    def _choose_backend(self) -> Backend:
+        self._last_backend = choose_backend(self)
+        return self._last_backend
 
     def scheduled(self, first_value: float, schedule: Schedule) -> float:
         if schedule == "constant":

@@ -13,20 +13,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlverdict.agents.base import Arrays, Trial
-from rlverdict.agents.budget import Limit
-from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, follow
+from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, polyak_update
 from rlverdict.agents.deep.settings import FusableSettings, OffPolicySettings
-from rlverdict.fast.envs.compiled_envs import can_stand_in
-from rlverdict.fast.fused.choice import is_as_shipped
-from rlverdict.fast.fused.dqn import FusedDQN, are_equal_mlps
-
-# What the kernels do in place of Python. An agent that rewrites one of these goes without them.
-_IN_FUSED_UPDATE = ("loss", "update", "_batch")
-_IN_STRETCH = (
-    *("act", "learn", "end_episode", "explore", "to_action", "reward_to_learn"),
-    *("exploration_rate", "learning_rate", "scheduled", "is_warming_up"),
-    *("_remember", "_after_step", "_train", "_best"),
-)
 
 
 class DQNSettings(OffPolicySettings, FusableSettings):
@@ -75,7 +63,6 @@ class DQNAgent(OffPolicyAgent):
         self.target_net = copy.deepcopy(self.q_net)
         self.optimizer = self._shipped_optimizer = adam(self.q_net, self.settings.max_grad_norm)
         self._best_by_state: NDArray[np.float64] | None = None
-        self._fused: FusedDQN | None = None
 
     def loss(self, batch: ReplayBatch) -> Tensor:
         """The Huber loss of Q(s, a) against r + discount·Q̄(s′, a′), for the best a′."""
@@ -97,7 +84,7 @@ class DQNAgent(OffPolicyAgent):
         draw = self.training_rng.random()
         if draw < epsilon:  # Given that, draw / ε is uniform too.
             return int(draw / epsilon * self.n_actions)
-        return self._best(row)
+        return self._backend.best_action(self, row)
 
     def to_action(self, choice: Any) -> int:
         return self.first_action + int(choice)
@@ -109,9 +96,9 @@ class DQNAgent(OffPolicyAgent):
 
     def policy(self, observation: Any, h: int = 0) -> int:
         """The action of the highest value."""
-        if h == 0:
-            self._choose_implementation()
-        return self.to_action(self._best(self._policy_row(observation, h)))
+        if h == 0 and self._backend.is_outdated(self):
+            self._choose_backend()
+        return self.to_action(self._backend.best_action(self, self._policy_row(observation, h)))
 
     def action_probabilities(self, h: int = 0) -> NDArray[np.float64] | None:
         # Kept, because exact evaluation asks again at every stage.
@@ -121,8 +108,19 @@ class DQNAgent(OffPolicyAgent):
 
     def import_policy(self, arrays: Arrays) -> None:
         super().import_policy(arrays)
-        follow(self.target_net, self.q_net, 1.0)
+        polyak_update(self.target_net, self.q_net, 1.0)
         self._best_by_state = None
+
+    @property
+    def implementation(self) -> dict[str, str]:
+        """Which code computes the updates, and which plays the training environment."""
+        return dict(self._choose_backend().implementation)
+
+    def fit_statistics(self) -> dict[str, Any]:
+        return {**super().fit_statistics(), "implementation": self.implementation}
+
+    def cautions(self) -> list[str]:
+        return super().cautions() + self._backend.cautions
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
@@ -148,16 +146,13 @@ class DQNAgent(OffPolicyAgent):
 
     def _after_step(self) -> None:
         self._best_by_state = None
-        if self.history.steps % self.settings.target_update_interval:
-            return
-        if self._fused:
-            self._fused.move_target(self.settings.tau)
-        else:
-            follow(self.target_net, self.q_net, self.settings.tau)
+        if self.history.steps % self.settings.target_update_interval == 0:
+            self._backend.move_target(self)
+
+    def _move_target(self) -> None:
+        polyak_update(self.target_net, self.q_net, self.settings.tau)
 
     def _best(self, row: NDArray[Any]) -> int:
-        if self._fused:
-            return self._fused.best(self, row)
         return int(self._outputs(self.q_net, row).argmax())
 
     def _build_networks(self) -> None:
@@ -171,63 +166,3 @@ class DQNAgent(OffPolicyAgent):
         return self.q_net
 
     _actor = _decider = _modules
-
-    # The compiled paths
-
-    @property
-    def implementation(self) -> dict[str, str]:
-        """Which code computes the updates, and which plays the training environment."""
-        return {
-            "update": "fused" if self._can_fuse() else "torch",
-            "environment": "compiled" if self._can_use_twin() else "python",
-        }
-
-    def fit_statistics(self) -> dict[str, Any]:
-        return {**super().fit_statistics(), "implementation": self.implementation}
-
-    def _advance(self, limit: Limit) -> None:
-        self._choose_implementation()
-        if self._fused and self._can_use_twin():
-            self._best_by_state = None
-            self._fused.advance_on_twin(self, limit)
-        else:
-            super()._advance(limit)
-
-    def _train(self) -> None:
-        if self._fused:
-            self._fused.train(self)
-        else:
-            super()._train()
-
-    def _choose_implementation(self) -> None:
-        bodies = _body(self.q_net), _body(self.target_net)
-        if not self._can_fuse():
-            self._fused = None
-        elif not (self._fused and self._fused.holds(*bodies)):
-            self._fused = FusedDQN(self, *bodies)
-
-    def _can_fuse(self) -> bool:
-        settings = self.settings
-        sizes = (self.features.size, self.n_actions + settings.dueling)
-        return (
-            settings.fused
-            and not self.features.images
-            and is_as_shipped(self, _IN_FUSED_UPDATE)
-            and self.optimizer is self._shipped_optimizer
-            and are_equal_mlps(_body(self.q_net), _body(self.target_net), sizes)
-        )
-
-    def _can_use_twin(self) -> bool:
-        return (
-            self.settings.allows_twin
-            and self.bonus is None
-            and is_as_shipped(self, _IN_STRETCH)
-            and self._can_fuse()
-            and can_stand_in(self.envs)
-        )
-
-
-def _body(network: nn.Module) -> nn.Module:
-    """The network without its `Dueling` end, if it has one."""
-    parts = list(network.children()) if type(network) is nn.Sequential else []
-    return parts[0] if len(parts) == 2 and type(parts[1]) is Dueling else network

@@ -1,6 +1,5 @@
 """What DQN and SAC share: replay, the rhythm of updates, and target networks."""
 
-import warnings
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rlverdict.agents.backend import warn_once
 from rlverdict.agents.base import AgentSettings, Trial
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.agent import DeepAgent
@@ -63,10 +63,10 @@ class OffPolicyAgent(DeepAgent):
     def advance(self, limit: Limit) -> None:
         if self.history.reached(limit):
             return
-        if self.history.steps == 0:
-            for caution in self.cautions():
-                warnings.warn(caution, stacklevel=2)
-        self._advance(limit)
+        backend = self._choose_backend()
+        warn_once(self, backend.cautions + (self.cautions() if self.history.steps == 0 else []))
+        with backend.training(self):
+            backend.collect(self, limit)  # `_collect`, or the same in less time
 
     def act(self, observation: Any, h: int) -> Any:
         self._choice = self.explore(self.features([observation], learn=True))
@@ -77,7 +77,7 @@ class OffPolicyAgent(DeepAgent):
         self._remember(transition)
         self._after_step()
         if steps % settings.train_freq == 0 and steps > settings.learning_starts:
-            self._train()
+            self._backend.update(self)  # `_train`, or the same in less time
         if steps % LOG_INTERVAL == 0:
             self._log_progress()
 
@@ -112,7 +112,8 @@ class OffPolicyAgent(DeepAgent):
         """Of the shape and type that `explore` returns."""
         raise NotImplementedError
 
-    def _advance(self, limit: Limit) -> None:
+    def _collect(self, limit: Limit) -> None:
+        """`act` and `learn`, step by step."""
         super().advance(limit)
 
     def _after_step(self) -> None:
@@ -155,9 +156,9 @@ class OffPolicyAgent(DeepAgent):
         if not all(weights.isfinite().all() for weights in self._modules().parameters()):
             raise Diverged(BAD_WEIGHTS)
 
-    @torch.no_grad()
     def _outputs(self, network: nn.Module, row: NDArray[Any]) -> NDArray[np.float32]:
-        outputs = network(self.features.tensor(row, self.device)).numpy(force=True)[0]
+        with torch.no_grad():
+            outputs = network(self.features.tensor(row, self.device)).numpy(force=True)[0]
         if not np.isfinite(outputs).all():
             raise Diverged("a network gave a NaN or an infinite number")
         return outputs
@@ -167,10 +168,13 @@ def adam(module: nn.Module, max_grad_norm: float | None = None) -> Optimizer:
     return Optimizer(module.parameters(), "adam", max_grad_norm, epsilon=ADAM_EPSILON)
 
 
-@torch.no_grad()
-def follow(target: nn.Module, network: nn.Module, tau: float) -> None:
+def polyak_update(target: nn.Module, network: nn.Module, tau: float) -> None:
     """θ̄ ← (1 − τ)·θ̄ + τ·θ. Running statistics are copied."""
-    for old, new in zip(target.parameters(), network.parameters(), strict=True):
-        old.lerp_(new, tau)
-    for old_statistic, statistic in zip(target.buffers(), network.buffers(), strict=True):
-        old_statistic.copy_(statistic)
+    with torch.no_grad():
+        for old, new in zip(target.parameters(), network.parameters(), strict=True):
+            old.lerp_(new, tau)
+        for old_statistic, statistic in zip(target.buffers(), network.buffers(), strict=True):
+            old_statistic.copy_(statistic)
+
+
+follow = polyak_update  # Its name in release 1.

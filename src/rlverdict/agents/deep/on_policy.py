@@ -1,8 +1,6 @@
 """What PPO and A2C share: two networks, and the loop that collects a rollout for each update."""
 
-import warnings
-from copy import deepcopy
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +8,8 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlverdict.agents.base import AgentSettings, Arrays, Trial, UnsupportedEnvironment
+from rlverdict.agents.backend import is_as_shipped, warn_once
+from rlverdict.agents.base import Agent, AgentSettings, Arrays, Trial, UnsupportedEnvironment
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.agent import DeepAgent
 from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
@@ -21,7 +20,6 @@ from rlverdict.agents.deep.rollout import (
     Batch,
     Estimates,
     Floats,
-    Passes,
     Rollout,
     generalised_advantages,
 )
@@ -29,25 +27,10 @@ from rlverdict.agents.deep.settings import OnPolicySettings
 from rlverdict.agents.history import Diverged
 from rlverdict.common.wording import listed
 from rlverdict.envs.making import time_limit
-from rlverdict.fast.distant_env import DistantEnv, play_ahead, reset_ahead, step_ahead
-from rlverdict.fast.fused.choice import is_as_shipped
 
-if TYPE_CHECKING:
-    from rlverdict.fast.fused.actor_critic import FusedActorCritic
-
-# The methods that compiled code would bypass.
-_LEARNING = (
-    "update",
-    "descend",
-    "log_prob_and_entropy",
-    "optimizer",
-    "_batch",
-    "_minibatches",
-    "_modules",
-)
+_LEARNING = ("update", "descend", "log_prob_and_entropy", "optimizer", "_batch", "_minibatches")
 _OF_THE_SHARED_LOOP = ("act", "learn", "end_episode")
 _OF_OTHER_AGENTS = ("loss", "train")  # what a variant of DQN, or of Stable-Baselines3, overrides
-_PLAYING = ("reward_to_learn", "_collect", "_plan", "_outputs")
 
 
 class OnPolicyAgent(DeepAgent):
@@ -55,17 +38,16 @@ class OnPolicyAgent(DeepAgent):
 
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
     action_spaces = (Discrete, Box)
+    _optimizer: Optimizer | None = None
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
         settings = self.settings
         shape = (settings.n_steps, settings.n_envs)
         self.rollout = Rollout(shape, self.features, self.distribution.choice_size)
-        self._optimizer: Optimizer | None = None
         self._scale_rewards = RewardScaler(settings.n_envs, settings.gamma)
         self._logits_by_state: NDArray[np.float64] | None = None
-        self._fused: FusedActorCritic | None = None
-        self._fuse()
+        self._choose_backend()
 
     def update(self, batch: Batch) -> dict[str, float]:
         """Learn from one rollout, and return the scalars to log."""
@@ -108,32 +90,86 @@ class OnPolicyAgent(DeepAgent):
     # Training
 
     def advance(self, limit: Limit) -> None:
-        history = self.history
-        if history.steps == 0 and not history.reached(limit):
-            for caution in self.cautions():
-                warnings.warn(caution, stacklevel=2)
+        history, rollout = self.history, self.rollout
         while len(self.envs) < self.settings.n_envs:
             self.add_env()
-        self._fuse()
-        turn = self.rollout.played % len(self.envs)
+        backend = self._choose_backend()
+        turn = rollout.played % len(self.envs)
         # An environment replaced on resuming has lost the observation its choice was made for.
         if turn and any(env.observation is None for env in self.envs[turn:]):
             self._plan(turn)
-        is_fused = self._updates_fused()
-        has_twins = self._plays_on_twins()
-        while not history.reached(limit):
-            # A subclass's update may change the environments.
-            if self._fused and has_twins and (is_fused or self._plays_on_twins()):
-                self._play_on_twins(self._fused, limit, is_fused)
-            else:
-                self._collect(limit)
-            self._learn_if_due(is_fused)
+        if history.reached(limit):
+            return
+        warn_once(self, backend.cautions + (self.cautions() if history.steps == 0 else []))
+        with backend.training(self):
+            while not history.reached(limit):
+                backend.collect(self, limit)  # `_collect`, or the same in less time
+                if rollout.played == rollout.size:
+                    rollout.played, self._logits_by_state = 0, None
+                    for name, value in backend.update(self).items():  # likewise `_train`
+                        self.log(name, value)
+                    self.log_bonus()
+
+    def _collect(self, limit: Limit) -> None:
+        rollout, envs = self.rollout, self.envs
+        while (i := rollout.played) < rollout.size and not self.history.reached(limit):
+            turn = i % len(envs)
+            if turn == 0:
+                self._plan(turn)
+            transition = envs[turn].play(self.distribution.to_action(rollout.choices[i]))
+            rollout.add(transition, self.reward_to_learn(transition))
+
+    def _plan(self, turn: int) -> None:
+        """Choose the actions of all copies from `turn` on, in one pass of the network."""
+        rows = self.features([env.observe() for env in self.envs[turn:]], learn=True)
+        self.rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
+
+    def _train(self) -> dict[str, float]:
+        batch = self._batch(self._estimates())
+        with self._training_mode():
+            scalars = self.update(batch) or {}
+        self.optimizer.require_finite_weights()
+        return scalars
+
+    def _estimates(self) -> Estimates:
+        rollout = self.rollout
+        estimates = rollout.estimates(self.features, self._values)
+        if not self.settings.normalize:
+            return estimates
+        continued = rollout.h.reshape(rollout.shape) > 0
+        return estimates._replace(rewards=self._scale_rewards(estimates.rewards, continued))
+
+    def _batch(self, estimates: Estimates) -> Batch:
+        settings, rollout = self.settings, self.rollout
+        advantages = generalised_advantages(*estimates, settings.gamma, settings.gae_lambda)
+        features = self.features.tensor(rollout.features, self.device)
+        choices = self.distribution.from_stored(self._tensor(rollout.choices))
+        # The policy has not changed since it chose, so one pass now saves work at every step.
+        with torch.no_grad():
+            log_probs, _ = self.log_prob_and_entropy(features, choices)
+        returns = self._tensor((advantages + estimates.values).ravel())
+        return Batch(features, choices, log_probs, self._tensor(advantages.ravel()), returns)
+
+    # What is reported
+
+    @property
+    def implementation(self) -> dict[str, str]:
+        """Which code computes the updates, and which plays the training environment."""
+        return dict(self._choose_backend().implementation)
+
+    @property
+    def copies_for_actors(self) -> int:
+        """How many copies of the environment could step at once in other processes."""
+        return 0 if self.implementation["environment"] == "compiled" else self.settings.n_envs
+
+    def fit_statistics(self) -> dict[str, Any]:
+        return {**super().fit_statistics(), "implementation": self.implementation}
 
     def cautions(self) -> list[str]:
-        return self._uncalled_methods() + self._short_budget()
+        return self._uncalled_methods() + self._short_budget() + self._backend.cautions
 
     def _uncalled_methods(self) -> list[str]:
-        uncalled = [name for name in _OF_THE_SHARED_LOOP if not is_as_shipped(self, [name])]
+        uncalled = [name for name in _OF_THE_SHARED_LOOP if self._redefines(name)]
         if is_as_shipped(self, _LEARNING):  # then nothing of the subclass's can call these
             uncalled += [name for name in _OF_OTHER_AGENTS if hasattr(type(self), name)]
         if not uncalled or not is_as_shipped(self, ["advance"]):  # its own loop may call them
@@ -143,6 +179,9 @@ class OnPolicyAgent(DeepAgent):
             "collect whole rollouts. Override update(batch) to change what is learnt, or "
             "reward_to_learn(transition) to shape rewards."
         ]
+
+    def _redefines(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(Agent, name)
 
     def _short_budget(self) -> list[str]:
         """This does not count as reading the budget."""
@@ -161,151 +200,6 @@ class OnPolicyAgent(DeepAgent):
             f"first update, at n_steps × n_envs = {size:,} steps. "
             "Lower n_steps or raise the budget."
         ]
-
-    def _collect(self, limit: Limit) -> None:
-        rollout, envs = self.rollout, self.envs
-        travelling = self._fused if self._actors_can_choose() else None
-        while (i := rollout.played) < rollout.size and not self.history.reached(limit):
-            turn = i % len(envs)
-            if turn == 0:
-                if travelling and not self.env.answers_ahead:
-                    self._send_policy(travelling, limit)
-                self._plan(turn)
-            transition = envs[turn].play(self.distribution.to_action(rollout.choices[i]))
-            rollout.add(transition, self.reward_to_learn(transition))
-
-    def _plan(self, turn: int) -> None:
-        envs, rollout = self.envs[turn:], self.rollout
-        has_actors = self._has_actors
-        if has_actors:
-            reset_ahead(envs)
-        rows = self.features([env.observe() for env in envs], learn=True)
-        rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
-        if has_actors and not all(env.answers_ahead for env in envs):
-            step_ahead(envs, map(self.distribution.to_action, rollout.choices[rollout.played :]))
-
-    @property
-    def _has_actors(self) -> bool:
-        return isinstance(self.env.env, DistantEnv)
-
-    def _actors_can_choose(self) -> bool:
-        """Whether a copy's actions follow from the weights, the noise and that copy alone."""
-        is_plain = self.features.moments is None and self.features.frame_stack == 1
-        return (
-            self._has_actors and is_plain and self.bonus is None and is_as_shipped(self, _PLAYING)
-        )
-
-    def _send_policy(self, fused: "FusedActorCritic", limit: Limit) -> None:
-        """Have the actors play the rounds that are sure to come before an update or a pause,
-        either of which may change the policy or the environments."""
-        from rlverdict.fast.fused.stretch import ActorRollout
-
-        history, rollout, envs = self.history, self.rollout, self.envs
-        to_pause = min(limit.steps - history.steps, limit.episodes - history.episodes)
-        rounds = min(rollout.size - rollout.played, to_pause) // len(envs)
-        if rounds < 2:
-            return
-        shape = (rounds, len(envs), self.distribution.n_outputs)
-        noise = self.distribution.noise(shape, deepcopy(self.training_rng))
-        net = fused.travelling_actor()
-        play_ahead(
-            {
-                e: ActorRollout(
-                    net, self.features, own, e.observation, e.h, e.horizon, e.first_seed
-                )
-                for e, own in zip(envs, noise.swapaxes(0, 1), strict=True)
-            }
-        )
-
-    @property
-    def copies_for_actors(self) -> int:
-        """How many copies of the environment could step at once in other processes."""
-        return 0 if self.implementation["environment"] == "compiled" else self.settings.n_envs
-
-    def _learn_if_due(self, is_fused: bool) -> None:
-        settings, rollout = self.settings, self.rollout
-        if rollout.played < rollout.size:
-            return
-        rollout.played, self._logits_by_state = 0, None
-        estimates = rollout.estimates(self.features, self._values)
-        if settings.normalize:
-            continued = rollout.h.reshape(rollout.shape) > 0
-            estimates = estimates._replace(
-                rewards=self._scale_rewards(estimates.rewards, continued)
-            )
-        if self._fused and is_fused:
-            learning_rate = self.scheduled(settings.learning_rate, settings.learning_rate_schedule)
-            scalars = self._fused.update(rollout, estimates, self._passes(), learning_rate)
-        else:
-            batch = self._batch(estimates)
-            with self._training_mode():
-                scalars = self.update(batch) or {}
-            self.optimizer.require_finite_weights()
-        for name, value in scalars.items():
-            self.log(name, value)
-        self.log_bonus()
-
-    @torch.no_grad()
-    def _batch(self, estimates: Estimates) -> Batch:
-        settings, rollout = self.settings, self.rollout
-        advantages = generalised_advantages(*estimates, settings.gamma, settings.gae_lambda)
-        features = self.features.tensor(rollout.features, self.device)
-        choices = self.distribution.from_stored(self._tensor(rollout.choices))
-        # The policy has not changed since it chose, so one pass now saves work at every step.
-        log_probs, _ = self.log_prob_and_entropy(features, choices)
-        returns = self._tensor((advantages + estimates.values).ravel())
-        return Batch(features, choices, log_probs, self._tensor(advantages.ravel()), returns)
-
-    # Compiled code
-
-    @property
-    def implementation(self) -> dict[str, str]:
-        """Which code computes the updates, and which plays the training environment."""
-        self._fuse()
-        return {
-            "update": "fused" if self._updates_fused() else "torch",
-            "environment": "compiled" if self._plays_on_twins() else "python",
-        }
-
-    def fit_statistics(self) -> dict[str, Any]:
-        return {**super().fit_statistics(), "implementation": self.implementation}
-
-    def _passes(self) -> Passes:
-        """What `update` does, as a fused update needs to be told."""
-        raise NotImplementedError
-
-    def _fuse(self) -> None:
-        """Hand the networks to the kernels, or take them back if they no longer qualify."""
-        if not self.settings.fused or self._has_users_network or self.features.images:
-            return
-        from rlverdict.fast.fused.actor_critic import FusedActorCritic, can_fuse
-
-        modules = (self.policy_net, self.distribution, self.value_net)
-        if not can_fuse(modules, self.features.size):
-            self._fused = None
-        elif not (self._fused and self._fused.flat.holds(modules)):
-            self._fused = FusedActorCritic(modules, self.settings)
-
-    def _updates_fused(self) -> bool:
-        return self._fused is not None and is_as_shipped(self, _LEARNING)
-
-    def _plays_on_twins(self) -> bool:
-        if not (self._fused and self.settings.allows_twin and self.bonus is None):
-            return False
-        from rlverdict.fast.envs.compiled_envs import can_stand_in
-
-        return is_as_shipped(self, _PLAYING) and can_stand_in(self.envs)
-
-    def _play_on_twins(self, fused: "FusedActorCritic", limit: Limit, is_fused: bool) -> None:
-        """Until `limit`, or until an update in torch is due, which may look at the environments."""
-        from rlverdict.fast.envs.compiled_envs import CompiledEnvs
-
-        with CompiledEnvs(self.envs) as stand_in:
-            while self.rollout.played < self.rollout.size and not self.history.reached(limit):
-                with stand_in.block(limit) as twins:
-                    fused.collect(twins, self.rollout, self.training_rng)
-                if is_fused:
-                    self._learn_if_due(is_fused)
 
     # The policy
 
@@ -332,7 +226,7 @@ class OnPolicyAgent(DeepAgent):
     def import_policy(self, arrays: Arrays) -> None:
         super().import_policy(arrays)
         self._logits_by_state = None
-        self._fuse()
+        self._choose_backend()
 
     # The networks
 
@@ -361,21 +255,17 @@ class OnPolicyAgent(DeepAgent):
         return nn.ModuleList([self.policy_net, self.distribution, self.value_net])
 
     def _outputs(self, rows: NDArray[Any]) -> Floats:
-        if self._fused:
-            return self._fused.outputs(rows)
-        outputs = self._through(self.policy_net, rows)
-        if not np.isfinite(outputs).all():
-            raise Diverged(BAD_OUTPUTS)
-        return outputs
+        return self._backend.outputs(self, self.policy_net, rows)
 
     def _values(self, rows: NDArray[Any]) -> Floats:
-        return (
-            self._fused.values(rows) if self._fused else self._through(self.value_net, rows)[:, 0]
-        )
+        return self._backend.outputs(self, self.value_net, rows)[:, 0]
 
-    @torch.no_grad()
     def _through(self, network: nn.Module, rows: NDArray[Any]) -> Floats:
-        return network(self.features.tensor(rows, self.device)).numpy(force=True)
+        with torch.no_grad():
+            outputs = network(self.features.tensor(rows, self.device)).numpy(force=True)
+        if network is self.policy_net and not np.isfinite(outputs).all():
+            raise Diverged(BAD_OUTPUTS)
+        return outputs
 
     def _tensor(self, array: Floats) -> Tensor:
         # Always a copy: torch aligns its own memory, and rounding in BLAS can depend on alignment.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rlverdict.agents.base import Trial
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
-from rlverdict.agents.deep.rollout import Batch, Passes, standardised
+from rlverdict.agents.deep.rollout import Batch, standardised
 from rlverdict.agents.deep.settings import OnPolicySettings, Schedule
 
 
@@ -59,7 +59,6 @@ class PPOAgent(OnPolicyAgent):
     Settings = PPOSettings
 
     def update(self, batch: Batch) -> dict[str, float]:
-        """Override this freely. If you edit it here, set `fused: false`, or it may not run."""
         settings = self.settings
         eps_clip = self.scheduled(settings.eps_clip, settings.eps_clip_schedule)
         steps = []
@@ -82,13 +81,6 @@ class PPOAgent(OnPolicyAgent):
         """The rollout's entries, shuffled anew for each epoch."""
         in_turn = np.tile(np.arange(size), (self.settings.k_epochs, 1))
         return self.training_rng.permuted(in_turn, axis=1, out=in_turn)
-
-    def _passes(self) -> Passes:
-        settings = self.settings
-        return Passes(
-            self._orders(self.rollout.size),
-            self.scheduled(settings.eps_clip, settings.eps_clip_schedule),
-        )
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from rlverdict.agents.base import Trial, UnsupportedEnvironment
-from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, follow
+from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, polyak_update
 from rlverdict.agents.deep.settings import OffPolicySettings
 from rlverdict.common.numbers import parse_number
 from rlverdict.envs.boxes import is_bounded_box
@@ -134,7 +134,7 @@ class SACAgent(OffPolicyAgent):
         self.actor_optimizer.step(actor_loss, learning_rate)
 
         if self.n_updates % settings.target_update_interval == 0:
-            follow(self.target_critics, self.critics, settings.tau)
+            polyak_update(self.target_critics, self.critics, settings.tau)
         return {
             "critic_loss": critic_loss.item(),
             "actor_loss": actor_loss.item(),

@@ -31,12 +31,14 @@ class FusableSettings(DeepSettings):
     fused: bool = True
     """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
     compiled_env: bool = True
-    """Train on the environment's compiled twin, if it has one."""
+    """Train on a compiled copy of the environment, if there is one."""
 
     @property
-    def allows_twin(self) -> bool:
-        """A twin gives raw steps, which nothing in Python can then change."""
+    def allows_compiled_env(self) -> bool:
+        """A compiled environment gives raw steps, which nothing in Python can then change."""
         return self.compiled_env and not self.normalize and self.frame_stack == 1
+
+    allows_twin = allows_compiled_env  # Copies of release 1's dqn.py ask by this name.
 
 
 class OnPolicySettings(FusableSettings):

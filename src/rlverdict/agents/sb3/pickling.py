@@ -1,4 +1,4 @@
-"""Stand-ins that pickle as the parts of a model which cannot, or only wastefully."""
+"""Proxies that pickle as the parts of a model which cannot, or only wastefully."""
 
 import copy
 import inspect
@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 from rlverdict.agents.arrays import extended
 
 
-class _StandIn:
+class _Proxy:
     """Unpickles as `function(*arguments)`."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
@@ -28,7 +28,7 @@ def picklable_env(env: Any) -> Any:
         return env
     state = {**vars(env), "venv": picklable_env(env.venv)}
     del state["class_attributes"]
-    return _StandIn(_wrapper, type(env), state)
+    return _Proxy(_wrapper, type(env), state)
 
 
 def filled_part(buffer: ReplayBuffer) -> ReplayBuffer:
@@ -40,12 +40,12 @@ def filled_part(buffer: ReplayBuffer) -> ReplayBuffer:
         is_column = isinstance(value, np.ndarray) and value.shape[:1] == (buffer.buffer_size,)
         # With optimize_memory_usage, the row after the last holds the next observation.
         if is_column and value.dtype != object and not value[buffer.pos + 1 :].any():
-            return _StandIn(extended, value[: buffer.pos + 1], len(value))
+            return _Proxy(extended, value[: buffer.pos + 1], len(value))
         return value
 
-    stand_in = copy.copy(buffer)
-    vars(stand_in).update(trimmed(vars(stand_in)))
-    return stand_in
+    shallow = copy.copy(buffer)
+    vars(shallow).update(trimmed(vars(shallow)))
+    return shallow
 
 
 def _wrapper(cls: type[VecEnvWrapper], state: dict[str, Any]) -> VecEnvWrapper:

@@ -1,4 +1,4 @@
 """Compiled copies of environments, for training loops that never return to Python.
 
-`standing_in` is the way in from Python, and `stepping` the one from a kernel.
+`compiled_envs` is the way in from Python, and `stepping` the one from a kernel.
 """

@@ -1,4 +1,4 @@
-"""Which twin, if any, behaves exactly as a given environment does."""
+"""Which compiled environment, if any, behaves exactly as a given environment does."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,6 +16,7 @@ from rlverdict.envs.twin_rooms import TwinRooms
 from rlverdict.fast.envs import stepping
 from rlverdict.fast.envs.classic import FALLEN
 from rlverdict.fast.envs.plane import ball_parameters
+from rlverdict.fast.replaced import FastPath
 
 _IDLE_WRAPPERS = (
     gym.wrappers.OrderEnforcing,
@@ -30,11 +31,11 @@ class Match(NamedTuple):
     parameters: tuple[float, ...]
 
 
-class _Twin(NamedTuple):
+class _Model(NamedTuple):
     kind: int
     state_size: int
     constants: Mapping[str, Any]
-    """The attributes whose values are built into the twin."""
+    """The attributes whose values are built into the compiled code."""
     read_parameters: Callable[[Any], Any] = lambda env: ()
 
 
@@ -70,36 +71,58 @@ _CAR = {
     "gravity": 0.0025,
 }
 _PENDULUM = {"max_speed": 8, "max_torque": 2, "dt": 0.05, "m": 1, "l": 1}
-_TWINS: dict[type, _Twin] = {
-    classic_control.CartPoleEnv: _Twin(stepping.CART_POLE, 4, _CART_POLE),
-    classic_control.AcrobotEnv: _Twin(stepping.ACROBOT, 4, _ACROBOT),
-    classic_control.MountainCarEnv: _Twin(
+_MODELS: dict[type, _Model] = {
+    classic_control.CartPoleEnv: _Model(stepping.CART_POLE, 4, _CART_POLE),
+    classic_control.AcrobotEnv: _Model(stepping.ACROBOT, 4, _ACROBOT),
+    classic_control.MountainCarEnv: _Model(
         stepping.MOUNTAIN_CAR, 2, _CAR, lambda env: [env.goal_velocity]
     ),
-    classic_control.PendulumEnv: _Twin(stepping.PENDULUM, 2, _PENDULUM, lambda env: [env.g]),
-    MountainCar: _Twin(stepping.SPARSE_CAR, 2, {}, lambda env: [env.goal_velocity]),
-    ClassicMountainCar: _Twin(stepping.MOUNTAIN_CAR, 2, {}, lambda env: [env.goal_velocity]),
-    PuddleWorld: _Twin(stepping.PUDDLES, 2, {}),
-    PBall2D: _Twin(stepping.BALL, 2, {}, ball_parameters),
-    BallBenchmark: _Twin(stepping.BALL, 2, {}, ball_parameters),
-    TwinRooms: _Twin(stepping.TWIN_ROOMS, 2, {}, lambda env: env.noises),
+    classic_control.PendulumEnv: _Model(stepping.PENDULUM, 2, _PENDULUM, lambda env: [env.g]),
+    MountainCar: _Model(stepping.SPARSE_CAR, 2, {}, lambda env: [env.goal_velocity]),
+    ClassicMountainCar: _Model(stepping.MOUNTAIN_CAR, 2, {}, lambda env: [env.goal_velocity]),
+    PuddleWorld: _Model(stepping.PUDDLES, 2, {}),
+    PBall2D: _Model(stepping.BALL, 2, {}, ball_parameters),
+    BallBenchmark: _Model(stepping.BALL, 2, {}, ball_parameters),
+    TwinRooms: _Model(stepping.TWIN_ROOMS, 2, {}, lambda env: env.noises),
 }
 
 
-def find_twin(env: gym.Env) -> Match | None:
+def _replacing(module: str, names: str) -> FastPath:
+    shared = "PlaneEnvironment.reset PlaneEnvironment.step PlaneEnvironment.sample"
+    return FastPath("the compiled environment", {"envs.plane": shared, f"envs.{module}": names})
+
+
+_CAR_CODE = "MountainCar._start MountainCar._move drive _LEFT_EDGE _RIGHT_EDGE _GOAL _TOP_SPEED"
+_BALLS = _replacing(
+    "ball", "PBall2D._start PBall2D._move PBall2D._jolted PBall2D._reward PBall2D._norm clip tent"
+)
+ENVIRONMENTS: dict[type, FastPath] = {
+    MountainCar: _replacing("mountain_car", f"{_CAR_CODE} MountainCar._rewards"),
+    ClassicMountainCar: _replacing("mountain_car", f"{_CAR_CODE} ClassicMountainCar._rewards"),
+    PuddleWorld: _replacing("puddle_world", "PuddleWorld._start PuddleWorld._move wade"),
+    PBall2D: _BALLS,
+    BallBenchmark: _BALLS,
+    TwinRooms: _replacing(
+        "twin_rooms", "TwinRooms._start TwinRooms._move _reward _MOVES _X_RANGES clip tent"
+    ),
+}
+"""What compiled code replaces in our own environments, whose files can be edited in place."""
+
+
+def find_match(env: gym.Env) -> Match | None:
     """None for a subclass, another wrapper, rendering, a changed constant or a replaced method."""
     *wrappers, core = layers(env)
-    twin = _TWINS.get(type(core))
+    model = _MODELS.get(type(core))
     if (
-        twin is None
+        model is None
         or core.render_mode is not None
         or any(type(wrapper) not in _IDLE_WRAPPERS for wrapper in wrappers)
         or any(map(_has_replaced_method, (*wrappers, core)))
-        or not all(_is(getattr(core, name, None), value) for name, value in twin.constants.items())
-        or not _has_own_spaces(env, twin.kind)
+        or not all(_is(getattr(core, name, None), value) for name, value in model.constants.items())
+        or not _has_own_spaces(env, model.kind)
     ):
         return None
-    return Match(twin.kind, twin.state_size, tuple(map(float, twin.read_parameters(core))))
+    return Match(model.kind, model.state_size, tuple(map(float, model.read_parameters(core))))
 
 
 def _is(found: Any, wanted: Any) -> bool:
@@ -118,7 +141,7 @@ def _has_replaced_method(layer: gym.Env) -> bool:
 
 
 def _has_own_spaces(env: gym.Env, kind: int) -> bool:
-    """Kernels check no index, so the spaces must be the ones that the twin was written for."""
+    """Kernels check no index, so the spaces must be the ones that they were written for."""
     core: Any = env.unwrapped
     n_observed = {stepping.CART_POLE: 4, stepping.ACROBOT: 6, stepping.PENDULUM: 3}.get(kind, 2)
     actions = env.action_space

@@ -1,9 +1,9 @@
-"""One step of a twin, for kernels to call. It does what `TrainingEnv` does in Python:
+"""One step of a compiled environment, for kernels to call. It does what `TrainingEnv` does:
 
-while may_step(twins):
-    observe(twins, copy)  # Starts an episode if need be. Act on twins.observations[copy].
-    reward, terminated, truncated = step(twins, copy, action)
-    # twins.observations[copy] is now the true next observation, even at an episode's end.
+while may_step(copies):
+    observe(copies, copy)  # Starts an episode if need be. Act on copies.observations[copy].
+    reward, terminated, truncated = step(copies, copy, action)
+    # copies.observations[copy] is now the true next observation, even at an episode's end.
 """
 
 import math
@@ -23,7 +23,7 @@ STEPS, EPISODES = 0, 1
 BETWEEN_EPISODES = -1
 
 
-class Twins(NamedTuple):
+class EnvArrays(NamedTuple):
     """Copies of one environment, and what they have done since `CompiledEnvs.block` began."""
 
     kind: int
@@ -45,16 +45,16 @@ class Twins(NamedTuple):
 
 
 @exact_kernel
-def may_step(twins: Twins) -> bool:
-    counts = twins.counts
+def may_step(copies: EnvArrays) -> bool:
+    counts = copies.counts
     return counts[0, STEPS] < counts[1, STEPS] and counts[0, EPISODES] < counts[1, EPISODES]
 
 
 @exact_kernel
-def observe(twins: Twins, copy: int) -> None:
-    if twins.h[copy] != BETWEEN_EPISODES:
+def observe(copies: EnvArrays, copy: int) -> None:
+    if copies.h[copy] != BETWEEN_EPISODES:
         return
-    kind, state, source = twins.kind, twins.states[copy], twins.sources[copy]
+    kind, state, source = copies.kind, copies.states[copy], copies.sources[copy]
     if kind == CART_POLE:
         for i in range(4):
             state[i] = uniform(source, -0.05, 0.1)
@@ -65,7 +65,7 @@ def observe(twins: Twins, copy: int) -> None:
         state[0] = uniform(source, -math.pi, 2 * math.pi)
         state[1] = uniform(source, -1.0, 2.0)
     elif kind == BALL:
-        plane.start_ball(state, twins.parameters, source)
+        plane.start_ball(state, copies.parameters, source)
     elif kind == TWIN_ROOMS:
         state[0], state[1] = 0.1 if uniform(source, 0.0, 1.0) < 0.5 else 1.1, 0.1
     elif kind == PUDDLES:
@@ -73,14 +73,14 @@ def observe(twins: Twins, copy: int) -> None:
         state[1] = uniform(source, 0.7, 0.8 - 0.7)
     else:
         state[0], state[1] = uniform(source, -0.6, 0.6 - 0.4), 0.0
-    twins.h[copy], twins.returns[copy] = 0, 0.0
-    _show(kind, state, twins.observations[copy])
+    copies.h[copy], copies.returns[copy] = 0, 0.0
+    _show(kind, state, copies.observations[copy])
 
 
 @exact_kernel
-def step(twins: Twins, copy: int, action: float) -> tuple[float, bool, bool]:
+def step(copies: EnvArrays, copy: int, action: float) -> tuple[float, bool, bool]:
     """`action` is a float64: the index of a discrete action, or Pendulum's torque."""
-    kind, state, parameters = twins.kind, twins.states[copy], twins.parameters
+    kind, state, parameters = copies.kind, copies.states[copy], copies.parameters
     if kind == CART_POLE:
         reward, terminated = classic.move_cart_pole(state, action)
     elif kind == ACROBOT:
@@ -89,29 +89,29 @@ def step(twins: Twins, copy: int, action: float) -> tuple[float, bool, bool]:
         action = classic.clip(action, -2.0, 2.0)
         reward, terminated = classic.move_pendulum(state, action, parameters[0])
     elif kind == BALL:
-        reward, terminated = plane.move_ball(state, action, parameters, twins.sources[copy]), False
+        reward, terminated = plane.move_ball(state, action, parameters, copies.sources[copy]), False
     elif kind == TWIN_ROOMS:
-        reward = plane.move_in_rooms(state, action, parameters, twins.sources[copy])
+        reward = plane.move_in_rooms(state, action, parameters, copies.sources[copy])
         terminated = False
     elif kind == PUDDLES:
-        reward, terminated = plane.move_in_puddles(state, action, twins.sources[copy])
+        reward, terminated = plane.move_in_puddles(state, action, copies.sources[copy])
     else:
         reward, terminated = classic.move_mountain_car(state, action, parameters[0])
         if kind == SPARSE_CAR:
             reward = 1.0 if terminated else 0.0
-    _show(kind, state, twins.observations[copy])
+    _show(kind, state, copies.observations[copy])
 
-    done, h = twins.counts[0], twins.h[copy]
-    truncated = h + 1 >= twins.cut
-    is_last, record = terminated or truncated, twins.steps[done[STEPS]]
+    done, h = copies.counts[0], copies.h[copy]
+    truncated = h + 1 >= copies.cut
+    is_last, record = terminated or truncated, copies.steps[done[STEPS]]
     record[0], record[1], record[2] = copy, h, action
     record[3], record[4], record[5] = reward, terminated, is_last
     done[STEPS] += 1
-    twins.returns[copy] += reward
-    twins.h[copy] = BETWEEN_EPISODES if is_last else h + 1
+    copies.returns[copy] += reward
+    copies.h[copy] = BETWEEN_EPISODES if is_last else h + 1
     if is_last:
-        episode = twins.episodes[done[EPISODES]]
-        episode[0], episode[1], episode[2] = done[STEPS], twins.returns[copy], h + 1
+        episode = copies.episodes[done[EPISODES]]
+        episode[0], episode[1], episode[2] = done[STEPS], copies.returns[copy], h + 1
         done[EPISODES] += 1
     return reward, terminated, truncated
 

@@ -8,16 +8,17 @@ import numpy as np
 from torch import nn
 
 from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
-from rlverdict.agents.deep.optimizer import BAD_WEIGHTS, EPSILON, require_finite_norm
+from rlverdict.agents.deep.optimizer import BAD_WEIGHTS, Optimizer, require_finite_norm
 from rlverdict.agents.deep.rollout import BAD_OUTPUTS, Estimates, Passes, Rollout
 from rlverdict.agents.deep.settings import OnPolicySettings
 from rlverdict.agents.history import Diverged
 from rlverdict.fast.envs.draws import source_of
-from rlverdict.fast.envs.stepping import Twins
+from rlverdict.fast.envs.stepping import EnvArrays
 from rlverdict.fast.fused import policy_gradient
 from rlverdict.fast.fused.collecting import ActorKernel, RolloutColumns, collect
-from rlverdict.fast.fused.descent import all_finite, new_descent
+from rlverdict.fast.fused.descent import all_finite
 from rlverdict.fast.fused.mlp import Mlp, forward
+from rlverdict.fast.fused.moments import Moments
 from rlverdict.fast.fused.parameters import FlatParameters, is_small_mlp
 from rlverdict.fast.fused.policy_gradient import Experience, LossSettings, Networks
 from rlverdict.jit.kernel import Floats, aligned_zeros
@@ -41,12 +42,19 @@ def can_fuse(modules: Sequence[Any], n_inputs: int) -> bool:
 class FusedActorCritic:
     def __init__(self, modules: Sequence[nn.Module], settings: OnPolicySettings) -> None:
         self.flat, self._settings = FlatParameters(modules), settings
-        size = len(self.flat.values)
-        self._descent = new_descent(size, settings.optimizer, settings.max_grad_norm, EPSILON)
+        self._moments: Any = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the working memory, which holds views."""
-        return {name: vars(self)[name] for name in ("flat", "_settings", "_descent")}
+    def moments_of(self, optimizer: Optimizer) -> Moments:
+        """`update` must be called within it."""
+        if not (self._moments and self._moments.optimizer is optimizer):
+            self._moments = Moments(self.flat, optimizer)
+        return self._moments
+
+    def give_moments_to(self, agent: Any) -> None:
+        """For an instance that release 1 pickled, which held the optimiser's state itself."""
+        descent = vars(self)["_descent"]
+        if descent.n_steps[0] and self.flat.holds(list(agent._modules().children())):
+            Moments(self.flat, agent.optimizer, descent).give_back()
 
     def outputs(self, features: Floats) -> Floats:
         networks = self._networks
@@ -56,19 +64,19 @@ class FusedActorCritic:
         return outputs
 
     def values(self, features: Floats) -> Floats:
-        return _apply(self._networks.critic, features, 1).ravel()
+        return _apply(self._networks.critic, features, 1)
 
     def travelling_actor(self) -> Mlp:
         """With room for one row and no backward pass, so that it is small to send."""
         actor = self.flat.mlp(self.flat.modules[0], 1)
         return actor._replace(gradient=actor.gradient[:0], scratch=actor.scratch[:0])
 
-    def collect(self, twins: Twins, rollout: Rollout, rng: np.random.Generator) -> None:
+    def collect(self, copies: EnvArrays, rollout: Rollout, rng: np.random.Generator) -> None:
         networks = self._networks
-        outputs = np.empty((len(twins.h), networks.outputs.shape[1]), np.float32)
+        outputs = np.empty((len(copies.h), networks.outputs.shape[1]), np.float32)
         actor = ActorKernel(networks.actor, np.exp(networks.log_std), outputs, source_of(rng))
         columns = RolloutColumns(*(getattr(rollout, name) for name in RolloutColumns._fields))
-        rollout.played, is_finite = collect(actor, twins, columns, rollout.played)
+        rollout.played, is_finite = collect(actor, copies, columns, rollout.played)
         if not is_finite:
             raise Diverged(BAD_OUTPUTS)
 
@@ -92,8 +100,9 @@ class FusedActorCritic:
             float(settings.entr_coef),
             float(settings.vf_coef),
         )
+        descent = self._moments.descent
         policy_loss, value_loss, entropy, norm = policy_gradient.update(
-            self._networks, self._descent, experience, passes.orders, objective, learning_rate
+            self._networks, descent, experience, passes.orders, objective, learning_rate
         )
         loss = policy_loss + settings.vf_coef * value_loss - settings.entr_coef * entropy
         require_finite_norm(norm, loss)

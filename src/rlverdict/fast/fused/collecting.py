@@ -1,4 +1,4 @@
-"""A rollout on twins, in one call. It draws and rounds as the agent's Python loop does."""
+"""A rollout on compiled environments, which draws and rounds as the agent's own loop does."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlverdict.fast.envs.draws import Source, gumbel, normal32
-from rlverdict.fast.envs.stepping import Twins, may_step, observe, step
+from rlverdict.fast.envs.stepping import EnvArrays, may_step, observe, step
 from rlverdict.fast.fused.mlp import Mlp, forward
 from rlverdict.jit.kernel import Floats, exact_kernel
 
@@ -34,27 +34,27 @@ class RolloutColumns(NamedTuple):
 
 @exact_kernel
 def collect(
-    actor: ActorKernel, twins: Twins, rollout: RolloutColumns, played: int
+    actor: ActorKernel, copies: EnvArrays, rollout: RolloutColumns, played: int
 ) -> tuple[int, bool]:
-    """Play on from entry `played`, until the rollout is full or the twins may not step.
+    """Play on from entry `played`, until the rollout is full or the copies may not step.
 
     Returns the entries played in all, and whether the actor's outputs were all finite.
     """
-    n_envs = len(twins.h)
-    while played < len(rollout.h) and may_step(twins):
+    n_envs = len(copies.h)
+    while played < len(rollout.h) and may_step(copies):
         turn = played % n_envs
         if turn == 0:
             for copy in range(n_envs):
-                observe(twins, copy)
-                _copy(twins.observations[copy], rollout.features[played + copy])
-            forward(actor.net, twins.observations, actor.outputs)
+                observe(copies, copy)
+                _copy(copies.observations[copy], rollout.features[played + copy])
+            forward(actor.net, copies.observations, actor.outputs)
             for copy in range(n_envs):
                 if not _choose(actor, actor.outputs[copy], rollout.choices[played + copy]):
                     return played, False
-        rollout.h[played] = twins.h[turn]
-        reward, terminated, _ = step(twins, turn, np.float64(rollout.choices[played, 0]))
+        rollout.h[played] = copies.h[turn]
+        reward, terminated, _ = step(copies, turn, np.float64(rollout.choices[played, 0]))
         rollout.rewards[played], rollout.terminated[played] = reward, terminated
-        _copy(twins.observations[turn], rollout.next_observations[played])
+        _copy(copies.observations[turn], rollout.next_observations[played])
         played += 1
     return played, True
 

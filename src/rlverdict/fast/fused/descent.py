@@ -15,7 +15,7 @@ _LEAST, _LEAST_SQUARE = np.float32(1e-16), np.float32(1e-35)
 
 
 class Descent(NamedTuple):
-    """An optimiser's settings and memory. It is plain data, and may be pickled."""
+    """An optimiser's settings and memory, laid out as `FlatParameters.values` is."""
 
     mean: Floats
     mean_square: Floats

@@ -9,15 +9,16 @@ from torch import nn
 
 from rlverdict.agents.budget import Limit
 from rlverdict.agents.deep.features import CLIP
-from rlverdict.agents.deep.off_policy import ADAM_EPSILON, LOG_INTERVAL
+from rlverdict.agents.deep.off_policy import LOG_INTERVAL, adam
+from rlverdict.agents.deep.optimizer import Optimizer
 from rlverdict.agents.history import Diverged
 from rlverdict.fast.envs.compiled_envs import CompiledEnvs
 from rlverdict.fast.envs.draws import source_of
 from rlverdict.fast.envs.stepping import EPISODES, STEPS
 from rlverdict.fast.fused import dqn_update
-from rlverdict.fast.fused.descent import new_descent
-from rlverdict.fast.fused.dqn_stretch import DQNLoop, run_stretch
+from rlverdict.fast.fused.dqn_loop import DQNLoop, run_steps
 from rlverdict.fast.fused.dqn_update import DQNRule, Learner
+from rlverdict.fast.fused.moments import Moments, is_for
 from rlverdict.fast.fused.parameters import FlatParameters, is_small_mlp
 from rlverdict.jit.kernel import aligned_zeros
 
@@ -45,15 +46,19 @@ class FusedDQN:
 
     def __init__(self, agent: "DQNAgent", online: nn.Module, target: nn.Module) -> None:
         self.online, self.target = FlatParameters([online]), FlatParameters([target])
-        size, max_grad_norm = len(self.online.values), agent.settings.max_grad_norm
-        self._descent = new_descent(size, "adam", max_grad_norm, ADAM_EPSILON)
+        self.moments = Moments(self.online, _optimizer(agent, online))
         self._learner: Learner | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_learner": None}  # It is views and working memory.
+    def holds(self, agent: "DQNAgent", online: nn.Module, target: nn.Module) -> bool:
+        is_same_optimizer = self.moments.optimizer is agent.optimizer
+        return is_same_optimizer and self.online.holds([online]) and self.target.holds([target])
 
-    def holds(self, online: nn.Module, target: nn.Module) -> bool:
-        return self.online.holds([online]) and self.target.holds([target])
+    def give_moments_to(self, agent: "DQNAgent") -> None:
+        """For an instance that release 1 pickled, which held the optimiser's state itself."""
+        descent = vars(self)["_descent"]
+        if descent.n_steps[0] and agent.optimizer is agent._shipped_optimizer:
+            optimizer = _optimizer(agent, self.online.modules[0])
+            Moments(self.online, optimizer, descent).give_back()
 
     def learner(self, agent: "DQNAgent") -> Learner:
         if self._learner is None:
@@ -64,7 +69,7 @@ class FusedDQN:
                 DQNRule(size, size + depth - 1, depth, *returns, settings.double, agent.n_actions),
                 self.online.mlp(self.online.modules[0], rows),
                 self.target.mlp(self.target.modules[0], rows),
-                self._descent,
+                self.moments.descent,
                 _scaling(agent),
                 aligned_zeros(2, rows, agent.features.size),
                 aligned_zeros(2, rows, agent.n_actions + settings.dueling),
@@ -83,7 +88,7 @@ class FusedDQN:
         return choice
 
     def move_target(self, tau: float) -> None:
-        dqn_update.follow(self.target.values, self.online.values, tau)
+        dqn_update.polyak_update(self.target.values, self.online.values, tau)
 
     def train(self, agent: "DQNAgent") -> None:
         learner = self.learner(agent)
@@ -97,21 +102,28 @@ class FusedDQN:
         )
         _count(agent, learner, settings.updates_per_round if is_finite else -1)
 
-    def advance_on_twin(self, agent: "DQNAgent", limit: Limit) -> None:
+    def advance(self, agent: "DQNAgent", limit: Limit) -> None:
         learner = self.learner(agent)
         history, replay = agent.history, agent.replay
         source, draws = source_of(agent.training_rng), np.zeros(agent.settings.batch_size)
-        with CompiledEnvs([agent.env]) as stand_in:
+        with CompiledEnvs([agent.env]) as compiled:
             while not history.reached(limit):
-                plan, n_steps = _stretch(agent), LOG_INTERVAL - history.steps % LOG_INTERVAL
+                plan, n_steps = _loop_settings(agent), LOG_INTERVAL - history.steps % LOG_INTERVAL
                 replay.reserve(n_steps)
                 learner.total_loss[0] = agent._sums.get("q_loss", 0.0)
-                with stand_in.block(limit.or_sooner(Limit(steps=plan.steps + n_steps))) as twins:
-                    n_updates = run_stretch(plan, learner, replay.columns, twins, source, draws)
+                with compiled.block(limit.or_sooner(Limit(steps=plan.steps + n_steps))) as copies:
+                    n_updates = run_steps(plan, learner, replay.columns, copies, source, draws)
                 replay.n_added += history.steps - plan.steps
                 _count(agent, learner, n_updates)
                 if history.steps % LOG_INTERVAL == 0:
                     agent._log_progress()
+
+
+def _optimizer(agent: "DQNAgent", online: nn.Module) -> Optimizer:
+    """The agent's, made anew if its network has been replaced."""
+    if not is_for(agent.optimizer, [online]):
+        agent.optimizer = agent._shipped_optimizer = adam(online, agent.settings.max_grad_norm)
+    return agent.optimizer
 
 
 def _count(agent: "DQNAgent", learner: Learner, n_updates: int) -> None:
@@ -122,7 +134,7 @@ def _count(agent: "DQNAgent", learner: Learner, n_updates: int) -> None:
         agent._sums["q_loss"] = float(learner.total_loss[0])
 
 
-def _stretch(agent: "DQNAgent") -> DQNLoop:
+def _loop_settings(agent: "DQNAgent") -> DQNLoop:
     settings = agent.settings
     budget = agent._budget  # Only a schedule counts as reading it.
     is_constant = settings.learning_rate_schedule == "constant"

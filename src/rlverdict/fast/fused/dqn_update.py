@@ -66,7 +66,7 @@ def train(
 
 
 @kernel
-def follow(target: Floats, online: Floats, tau: float) -> None:
+def polyak_update(target: Floats, online: Floats, tau: float) -> None:
     new, old = np.float32(tau), np.float32(1 - tau)
     for i in range(len(target)):
         target[i] = old * target[i] + new * online[i]

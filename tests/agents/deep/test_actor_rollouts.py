@@ -110,5 +110,5 @@ def test_a_nan_stops_the_run_at_its_own_step(actions):
 
 
 def test_an_actor_needs_no_torch():
-    code = "import sys, rlverdict.fast.fused.stretch; sys.exit('torch' in sys.modules)"
+    code = "import sys, rlverdict.fast.fused.actor_rollout; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

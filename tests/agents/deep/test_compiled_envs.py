@@ -1,4 +1,4 @@
-"""Each twin against the environment that it stands in for."""
+"""Each compiled environment against the real one."""
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +14,7 @@ from rlverdict.envs.ball import BallBenchmark, PBall2D
 from rlverdict.envs.mountain_car import ClassicMountainCar, MountainCar
 from rlverdict.envs.puddle_world import PuddleWorld
 from rlverdict.envs.twin_rooms import TwinRooms
-from rlverdict.fast.envs.compiled_envs import CompiledEnvs, can_stand_in
+from rlverdict.fast.envs.compiled_envs import CompiledEnvs, can_compile
 from rlverdict.fast.envs.stepping import may_step, observe, step
 
 TILTED = {"A": [[0.9, 0.2], [-0.1, 1.1]], "B": [[3, 1], [0, 2]], "reward_smoothness": (1.5,)}
@@ -56,10 +56,10 @@ def purposeful_action(name, observation, rng):
 @pytest.mark.parametrize("name", ENVS)
 @settings(max_examples=4)
 @given(seed=st.integers(0, 2**31), horizon=st.sampled_from([None, 170, 7]))
-def test_a_twin_matches_step_for_step_and_hands_back_at_any_point(name, seed, horizon):
+def test_compiled_code_matches_step_for_step_and_hands_back_at_any_point(name, seed, horizon):
     real, doubled = (training(ENVS[name](), seed, horizon) for _ in range(2))
     rng, found, expected = np.random.default_rng(seed), [], []
-    assert can_stand_in([doubled])
+    assert can_compile([doubled])
 
     def play_real():
         action = purposeful_action(name, real.observe(), rng)
@@ -71,12 +71,12 @@ def test_a_twin_matches_step_for_step_and_hands_back_at_any_point(name, seed, ho
 
     for length in rng.integers(1, 150, 4):
         limit = Limit(steps=real.history.steps + length)
-        with CompiledEnvs([doubled]) as stand_in, stand_in.block(limit) as twins:
-            while may_step(twins):
-                observe(twins, 0)
-                before = twins.observations[0].copy()
-                outcome = step(twins, 0, float(np.squeeze(play_real())))
-                found.append([*before, *twins.observations[0], *outcome])
+        with CompiledEnvs([doubled]) as compiled, compiled.block(limit) as copies:
+            while may_step(copies):
+                observe(copies, 0)
+                before = copies.observations[0].copy()
+                outcome = step(copies, 0, float(np.squeeze(play_real())))
+                found.append([*before, *copies.observations[0], *outcome])
         for _ in range(5):
             doubled.observe()
             played = doubled.play(play_real())
@@ -122,8 +122,8 @@ def changed(env_id, **attributes):
         lambda: gym.make("MountainCarContinuous-v0"),
     ],
 )
-def test_a_modified_environment_has_no_twin(make):
-    assert not can_stand_in([training(make())])
+def test_a_modified_environment_is_not_compiled(make):
+    assert not can_compile([training(make())])
 
 
 @pytest.mark.parametrize(
@@ -134,10 +134,10 @@ def test_a_modified_environment_has_no_twin(make):
         (PBall2D, "_reward", lambda self, x, y: 1.0, BallBenchmark),
     ],
 )
-def test_a_patched_class_has_no_twin(monkeypatch, owner, name, value, make):
+def test_a_patched_class_is_not_compiled(monkeypatch, owner, name, value, make):
     monkeypatch.setattr(owner, name, value)
-    assert not can_stand_in([training(make())])
+    assert not can_compile([training(make())])
 
 
-def test_copies_that_differ_have_no_twin():
-    assert not can_stand_in([training(BallBenchmark(1)), training(BallBenchmark(2))])
+def test_copies_that_differ_are_not_compiled():
+    assert not can_compile([training(BallBenchmark(1)), training(BallBenchmark(2))])

@@ -1,0 +1,212 @@
+"""The fast paths of PPO and A2C. Numba is imported only when one of them needs it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlverdict.agents.backend import Backend, is_as_shipped
+from rlverdict.agents.budget import Limit
+from rlverdict.agents.deep.on_policy import OnPolicyAgent
+from rlverdict.agents.deep.rollout import Passes
+from rlverdict.fast.distant_env import DistantEnv, play_ahead, reset_ahead, step_ahead
+from rlverdict.fast.replaced import ENCODING, OPTIMIZER, TRAINING_ENV, CodeCheck, FastPath
+
+if TYPE_CHECKING:
+    from rlverdict.fast.envs.compiled_envs import CompiledEnvs
+    from rlverdict.fast.fused.actor_critic import FusedActorCritic
+
+_LEARNING = {
+    "agents.deep.on_policy": """OnPolicyAgent._train OnPolicyAgent._batch OnPolicyAgent._tensor
+        OnPolicyAgent.descend OnPolicyAgent.log_prob_and_entropy OnPolicyAgent.optimizer
+        OnPolicyAgent._modules generalised_advantages""",
+    "agents.deep.distributions": """Softmax.log_prob_and_entropy Softmax.from_stored
+        DiagonalGaussian.log_prob_and_entropy DiagonalGaussian.from_stored""",
+    **OPTIMIZER,
+}
+_PLAYING = {
+    "agents.deep.on_policy": """OnPolicyAgent._collect OnPolicyAgent._plan OnPolicyAgent._outputs
+        OnPolicyAgent.reward_to_learn""",
+    "agents.deep.distributions": """Softmax.sample Softmax.noise Softmax.to_action
+        DiagonalGaussian.sample DiagonalGaussian.noise DiagonalGaussian.to_action""",
+    "agents.deep.features": ENCODING,
+    "agents.deep.rollout": "Rollout.plan Rollout.add",
+    **TRAINING_ENV,
+}
+_MAKING_OPTIMIZER = ("update", "descend", "optimizer", "_modules")
+_OF_PPO = "PPOAgent.update PPOAgent._minibatches clipped_surrogate_loss standardised"
+
+NETWORKS = FastPath(
+    "the compiled networks",
+    {
+        "agents.deep.on_policy": "OnPolicyAgent._through",
+        "agents.deep.features": "ObservationFeatures.tensor",
+    },
+)
+PPO_UPDATE = FastPath("the fused update", {"agents.deep.ppo": _OF_PPO, **_LEARNING})
+A2C_UPDATE = FastPath(
+    "the fused update", {"agents.deep.a2c": "A2CAgent.update standardised", **_LEARNING}
+)
+COMPILED_ENVS = FastPath("the compiled environment", _PLAYING)
+ACTOR_STEPS = FastPath(
+    "stepping actors at once", {"agents.deep.on_policy": "OnPolicyAgent._collect"}
+)
+ACTOR_ROLLOUTS = FastPath("sending its policy to actors", _PLAYING)
+
+
+def choose(agent: OnPolicyAgent) -> Backend:
+    check = CodeCheck(agent)
+    backend = OnPolicyBackend(_kernels(agent, check))
+    # A stored policy may have left its bonus out.
+    is_plain = backend.kernels is not None and vars(agent).get("bonus") is None
+    if backend.kernels:
+        backend.passes = _passes(agent, check)
+    if isinstance(agent.env.env, DistantEnv):
+        backend.has_actors = check.allows(ACTOR_STEPS)
+        # A copy's actions must follow from the weights, the noise and that copy alone.
+        is_plain &= agent.features.moments is None and agent.features.frame_stack == 1
+        backend.sends_policy = backend.has_actors and is_plain and check.allows(ACTOR_ROLLOUTS)
+    elif is_plain and agent.settings.allows_compiled_env:
+        from rlverdict.fast.envs.compiled_envs import may_compile
+
+        backend.compiles_envs = may_compile(agent.envs, COMPILED_ENVS, check)
+    backend.cautions = check.cautions
+    backend.implementation = {
+        "update": "fused" if backend.passes else "torch",
+        "environment": "compiled" if backend.compiles_envs else "python",
+    }
+    return backend
+
+
+class OnPolicyBackend(Backend):
+    """Collecting and updating are chosen apart, so a variant's own update keeps fast collection."""
+
+    def __init__(self, kernels: "FusedActorCritic | None") -> None:
+        super().__init__()
+        self.kernels: Any = kernels
+        self.passes: Callable[[Any], Passes] | None = None
+        """None for the agent's own update."""
+        self.compiles_envs = self.has_actors = self.sends_policy = False
+        self._compiled: CompiledEnvs | None = None
+
+    @contextmanager
+    def training(self, agent: OnPolicyAgent) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.passes:
+                stack.enter_context(self.kernels.moments_of(agent.optimizer))
+            # A fused update never looks at the environments, so they need not be handed back.
+            if self.passes and self.compiles_envs:
+                from rlverdict.fast.envs.compiled_envs import CompiledEnvs
+
+                self._compiled = stack.enter_context(CompiledEnvs(agent.envs))
+                stack.callback(setattr, self, "_compiled", None)
+            yield
+
+    def collect(self, agent: OnPolicyAgent, limit: Limit) -> None:
+        if self._compiled:
+            self._collect_compiled(agent, self._compiled, limit)
+        elif self.compiles_envs:
+            from rlverdict.fast.envs.compiled_envs import CompiledEnvs, can_compile
+
+            # The agent's own update may have changed the environments.
+            if agent.bonus is None and can_compile(agent.envs):
+                with CompiledEnvs(agent.envs) as compiled:
+                    self._collect_compiled(agent, compiled, limit)
+            else:
+                agent._collect(limit)
+        elif self.has_actors:
+            self._collect_in_actors(agent, limit)
+        else:
+            agent._collect(limit)
+
+    def update(self, agent: OnPolicyAgent) -> dict[str, float]:
+        if not self.passes:
+            return agent._train()
+        settings, estimates = agent.settings, agent._estimates()
+        learning_rate = agent.scheduled(settings.learning_rate, settings.learning_rate_schedule)
+        return self.kernels.update(agent.rollout, estimates, self.passes(agent), learning_rate)
+
+    def outputs(self, agent: OnPolicyAgent, network: Any, rows: NDArray[Any]) -> NDArray[Any]:
+        if not self.kernels:
+            return agent._through(network, rows)
+        if network is agent.policy_net:
+            return self.kernels.outputs(rows)
+        return self.kernels.values(rows)
+
+    def _collect_compiled(self, agent: OnPolicyAgent, envs: "CompiledEnvs", limit: Limit) -> None:
+        rollout = agent.rollout
+        while rollout.played < rollout.size and not agent.history.reached(limit):
+            with envs.block(limit) as copies:
+                self.kernels.collect(copies, rollout, agent.training_rng)
+
+    def _collect_in_actors(self, agent: OnPolicyAgent, limit: Limit) -> None:
+        """`_collect`, with each round's resets and steps asked of all actors at once."""
+        rollout, envs, to_action = agent.rollout, agent.envs, agent.distribution.to_action
+        while (i := rollout.played) < rollout.size and not agent.history.reached(limit):
+            turn = i % len(envs)
+            if turn == 0:
+                if self.sends_policy and not agent.env.answers_ahead:
+                    self._send_policy(agent, limit)
+                reset_ahead(envs)
+                agent._plan(turn)
+                if not all(env.answers_ahead for env in envs):
+                    step_ahead(envs, map(to_action, rollout.choices[i:]))
+            transition = envs[turn].play(to_action(rollout.choices[i]))
+            rollout.add(transition, agent.reward_to_learn(transition))
+
+    def _send_policy(self, agent: OnPolicyAgent, limit: Limit) -> None:
+        """Have the actors play the rounds that are sure to come before an update or a pause,
+        either of which may change the policy or the environments."""
+        from rlverdict.fast.fused.actor_rollout import ActorRollout
+
+        history, rollout, envs = agent.history, agent.rollout, agent.envs
+        to_pause = min(limit.steps - history.steps, limit.episodes - history.episodes)
+        rounds = min(rollout.size - rollout.played, to_pause) // len(envs)
+        if rounds < 2:
+            return
+        shape = (rounds, len(envs), agent.distribution.n_outputs)
+        noise = agent.distribution.noise(shape, deepcopy(agent.training_rng))
+        net, features = self.kernels.travelling_actor(), agent.features
+        play_ahead(
+            {
+                e: ActorRollout(net, features, own, e.observation, e.h, e.horizon, e.first_seed)
+                for e, own in zip(envs, noise.swapaxes(0, 1), strict=True)
+            }
+        )
+
+
+def _kernels(agent: OnPolicyAgent, check: CodeCheck) -> "FusedActorCritic | None":
+    if not agent.settings.fused or agent._has_users_network or agent.features.images:
+        return None
+    from rlverdict.fast.fused.actor_critic import FusedActorCritic, can_fuse
+    from rlverdict.fast.fused.moments import is_for
+
+    modules = (agent.policy_net, agent.distribution, agent.value_net)
+    # Fused updates make the optimiser early, and layers may have been frozen or replaced since.
+    optimizer = agent._optimizer
+    if optimizer and is_as_shipped(agent, _MAKING_OPTIMIZER) and not is_for(optimizer, modules):
+        agent._optimizer = None
+    if not (can_fuse(modules, agent.features.size) and check.allows(NETWORKS)):
+        return None
+    last: FusedActorCritic | None = getattr(agent._last_backend, "kernels", None)
+    return last if last and last.flat.holds(modules) else FusedActorCritic(modules, agent.settings)
+
+
+def _passes(agent: OnPolicyAgent, check: CodeCheck) -> Callable[[Any], Passes] | None:
+    if check.extends("agents.deep.ppo", "PPOAgent"):
+        return _ppo_passes if check.allows(PPO_UPDATE) else None
+    if check.extends("agents.deep.a2c", "A2CAgent"):
+        return _a2c_passes if check.allows(A2C_UPDATE) else None
+    return None
+
+
+def _ppo_passes(agent: Any) -> Passes:
+    eps_clip = agent.scheduled(agent.settings.eps_clip, agent.settings.eps_clip_schedule)
+    return Passes(agent._orders(agent.rollout.size), eps_clip)
+
+
+def _a2c_passes(agent: Any) -> Passes:
+    return Passes(np.arange(agent.rollout.size).reshape(1, -1), eps_clip=None)
