@@ -45,10 +45,12 @@ def choose(agent: DQNAgent) -> Backend:
     if not (_can_fuse(agent) and check.allows(UPDATE)):
         return Backend(check.cautions)
     from rlverdict.fast.envs.compiled_envs import may_compile
-    from rlverdict.fast.fused.dqn import FusedDQN
+    from rlverdict.fast.fused.dqn import FusedDQN, renew_optimizer
 
     kernels: FusedDQN | None = getattr(agent._last_backend, "kernels", None)
     if not (kernels and kernels.holds(agent, *_bodies(agent))):
+        if kernels:  # The weights have been replaced, so the old ones' moments do not apply.
+            renew_optimizer(agent)
         kernels = FusedDQN(agent, *_bodies(agent))
     # A stored policy may have left its bonus out.
     is_plain = agent.settings.allows_compiled_env and vars(agent).get("bonus") is None

@@ -192,7 +192,11 @@ def _kernels(agent: OnPolicyAgent, check: CodeCheck) -> "FusedActorCritic | None
     if not (can_fuse(modules, agent.features.size) and check.allows(NETWORKS)):
         return None
     last: FusedActorCritic | None = getattr(agent._last_backend, "kernels", None)
-    return last if last and last.flat.holds(modules) else FusedActorCritic(modules, agent.settings)
+    if last and last.flat.holds(modules):
+        return last
+    if getattr(agent._last_backend, "passes", None):
+        agent._optimizer = None  # The weights have been replaced, so its moments do not apply.
+    return FusedActorCritic(modules, agent.settings)
 
 
 def _passes(agent: OnPolicyAgent, check: CodeCheck) -> Callable[[Any], Passes] | None:

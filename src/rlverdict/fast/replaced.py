@@ -69,8 +69,8 @@ class CodeCheck:
         if not changes:
             return True
         # Overriding is the usual way to write a variant, so it is no cause for a warning.
-        is_override, change = min(changes, key=lambda each: each[0])
-        line = f"{self._agent_name} runs its own code instead of {path.title}, since {change}."
+        is_override, reason = min(changes, key=lambda each: each[0])
+        line = f"{self._agent_name} runs its own code instead of {path.title}, since {reason}."
         if is_override:
             _log_once(line)
         else:

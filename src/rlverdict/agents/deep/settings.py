@@ -38,7 +38,10 @@ class FusableSettings(DeepSettings):
         """A compiled environment gives raw steps, which nothing in Python can then change."""
         return self.compiled_env and not self.normalize and self.frame_stack == 1
 
-    allows_twin = allows_compiled_env  # Copies of release 1's dqn.py ask by this name.
+    @property
+    def allows_twin(self) -> bool:
+        """The name by which copies of release 1's dqn.py ask."""
+        return self.allows_compiled_env
 
 
 class OnPolicySettings(FusableSettings):

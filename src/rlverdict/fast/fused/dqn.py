@@ -119,10 +119,14 @@ class FusedDQN:
                     agent._log_progress()
 
 
+def renew_optimizer(agent: "DQNAgent") -> None:
+    agent.optimizer = agent._shipped_optimizer = adam(agent.q_net, agent.settings.max_grad_norm)
+
+
 def _optimizer(agent: "DQNAgent", online: nn.Module) -> Optimizer:
     """The agent's, made anew if its network has been replaced."""
     if not is_for(agent.optimizer, [online]):
-        agent.optimizer = agent._shipped_optimizer = adam(online, agent.settings.max_grad_norm)
+        renew_optimizer(agent)
     return agent.optimizer
 
 
