@@ -14,6 +14,9 @@ FAST_PATHS = {
 
 
 def fastest_backend(agent: Any) -> Backend:
+    # Left by release 1, if a subclass's own `__setstate__` has skipped ours.
+    if hasattr(vars(agent).get("_fused"), "give_moments_to"):
+        vars(agent).pop("_fused").give_moments_to(agent)
     for cls in type(agent).__mro__:
         if cls.__module__ in FAST_PATHS:
             return import_module(FAST_PATHS[cls.__module__]).choose(agent)
