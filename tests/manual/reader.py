@@ -19,9 +19,8 @@ from kedro.framework.startup import bootstrap_project
 
 from rlverdict.cli import cli
 from rlverdict.config.models import Experiment
-from rlverdict.config.options import RunOptions
 from rlverdict.engine.launchers.sequential import SequentialLauncher
-from rlverdict.project import context as project
+from rlverdict.project import config_loader as project
 from tests.manual.shrinking import shrunk
 from tests.project import ROOT
 
@@ -57,7 +56,9 @@ class Reader:
         monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # Kedro adds to both
         monkeypatch.setenv("KEDRO_LOGGING_CONFIG", str(ROOT / "conf" / "logging.yml"))
         monkeypatch.setenv("KEDRO_DISABLE_TELEMETRY", "true")
-        monkeypatch.setattr(RunOptions, "make_launcher", lambda *_: SequentialLauncher())
+        monkeypatch.setattr(
+            "rlverdict.engine.scheduler.make_launcher", lambda *_: SequentialLauncher()
+        )
         monkeypatch.setattr("rlverdict.report.plan_charts", lambda result, analysis: [])
         read_request = project.read_request
         monkeypatch.setattr(project, "read_request", lambda *a: self._cheap(read_request(*a)))
