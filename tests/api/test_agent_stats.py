@@ -13,7 +13,6 @@ import pytest
 from rlverdict import AgentStats, MultipleStats, set_global_seed
 from rlverdict.agents import Agent, QLearningAgent, RandomAgent, ValueIterationAgent
 from rlverdict.common.errors import UserError
-from rlverdict.config.options import RunOptions
 from rlverdict.engine.launchers.sequential import SequentialLauncher
 from rlverdict.envs import Chain, GridWorld, gym_make
 from rlverdict.store.inventory import prune
@@ -170,7 +169,7 @@ def test_the_choice_of_workers_reaches_the_engine(monkeypatch, arguments, uses_d
         asked.append((options.uses_dask, options.scheduler))
         return SequentialLauncher()
 
-    monkeypatch.setattr(RunOptions, "make_launcher", in_this_process)
+    monkeypatch.setattr("rlverdict.engine.scheduler.make_launcher", in_this_process)
     stats = AgentStats.load(q_learning(n_fit=1, **arguments).save())
     stats.optimize_hyperparams(n_trials=1, n_fit=1, n_jobs=1, pruner_method="none")
     MultipleStats([stats]).run(n_threads=1)
@@ -179,7 +178,7 @@ def test_the_choice_of_workers_reaches_the_engine(monkeypatch, arguments, uses_d
 
 def test_mlflow_hears_of_trials_and_of_how_each_call_ended(monkeypatch):
     tracker = Mock(error=None)
-    monkeypatch.setattr("rlverdict.api.session.Tracker", Mock(return_value=tracker))
+    monkeypatch.setattr("rlverdict.lifecycle.command.Tracker", Mock(return_value=tracker))
     q_learning(tracking=True).optimize_hyperparams(n_trials=2, n_fit=1, n_jobs=1)
     assert len(tracker.tuned.call_args.args[0].trials) == 2
     kwargs = {"marker": "failed", "horizon": 5, "n_episodes": 4}

@@ -16,6 +16,8 @@ from rlverdict.store.user_code import forget_modules
 from rlverdict.testing import check_agent
 from tests.project import used_in
 
+pytestmark = pytest.mark.slow
+
 CONSTANT = """
 from rlverdict.agents import Agent
 ACTION = 0

@@ -14,6 +14,8 @@ from rlverdict.engine.scheduler import Scheduler
 from rlverdict.pipelines.training.planner import RunPlanner
 from tests.engine.study import has_ended, wait_until
 
+pytestmark = pytest.mark.slow
+
 TORCH = {"n_envs": 3, "n_steps": 8, "fused": False}
 FUSED = TORCH | {"fused": True}
 

@@ -530,8 +530,8 @@ def test_only_a_revision_or_a_local_edit_retrains_a_built_in(lab, monkeypatch):
 
 def test_python_still_imports_by_name_through_the_private_function_that_we_watch(lab):
     with watching.watching() as activity:
-        importlib.import_module("json")
-    assert ("import", "json") in activity.reads
+        importlib.import_module("tests.project")
+    assert ("import", "tests.project") in activity.reads
 
 
 def test_a_class_that_is_reached_only_through_a_pickle(lab):

@@ -1,14 +1,15 @@
 """Kedro's config loader, which also reads the experiment and supplies our catalog entries."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import yaml
 from kedro.config import MissingConfigException, OmegaConfigLoader
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.installation import shipped_conf
@@ -29,7 +30,7 @@ class ExperimentConfigLoader(OmegaConfigLoader):
             users = self._users_keys(parameters)
         except MissingConfigException as error:
             raise UserError(f"{error}. Check --env and --conf-source.") from None
-        except (OmegaConfBaseException, YAMLError) as error:
+        except (OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(f"--params or parameters.yml: {error}") from None
         ours = {key: value for key, value in parameters.items() if key not in users}
         return read_request(ours, folders, self.project_path)
@@ -42,29 +43,35 @@ class ExperimentConfigLoader(OmegaConfigLoader):
             "folder": self.request.result_folder.path.name,
         }
         self["globals"], self._globals_oc = self._globals | place, None
-        shipped, own = self._plain_loader(shipped_conf(), "base"), {}
-        shipped["globals"] = place
+        own = {}
         with suppress(MissingConfigException):
             own = super().__getitem__("catalog")
         if _is_as_in_release_1(own.get("result")):
             del own["result"]
-        return shipped["catalog"] | own
+        return _shipped_catalog(place) | own
 
     def _users_keys(self, parameters: Mapping[str, Any]) -> set[str]:
         """The parameters of users' own nodes: declared in a file, and like none of ours."""
         foreign = set(filter(is_foreign, parameters))
         if foreign & self.runtime_params.keys():
-            return foreign & self._plain_loader(self.conf_source, self.env)["parameters"].keys()
+            files_alone = OmegaConfigLoader(
+                self.conf_source,
+                self.env,
+                config_patterns=self.config_patterns,
+                base_env=self.base_env,
+                default_run_env=self.default_run_env,
+            )
+            return foreign & files_alone["parameters"].keys()
         return foreign
 
-    def _plain_loader(self, conf: str | Path, env: str | None) -> OmegaConfigLoader:
-        return OmegaConfigLoader(
-            conf,
-            env,
-            config_patterns=self.config_patterns,
-            base_env=self.base_env,
-            default_run_env=self.default_run_env,
-        )
+
+def _shipped_catalog(place: Mapping[str, str]) -> dict[str, Any]:
+    """Without OmegaConf, which would add a tenth of a second to every command."""
+    entries = yaml.safe_load((shipped_conf() / "base" / "catalog.yml").read_bytes())
+    for entry in entries.values():
+        for key in entry.keys() & {"path", "filepath"}:
+            entry[key] = re.sub(r"\$\{globals:(\w+)}", lambda found: place[found[1]], entry[key])
+    return {name: entry for name, entry in entries.items() if not name.startswith("_")}
 
 
 def _is_as_in_release_1(result: Any) -> bool:

@@ -326,7 +326,8 @@ def _on_exec(code: Any) -> None:
 
 
 def _on_import(name: str) -> None:
-    if _may_matter():
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    if _may_matter() and not (file and owner_of(file) in ("python", "library")):
         frames = _callers()
         if file := _loading_file(frames):
             credited[file]["import", name] = None
