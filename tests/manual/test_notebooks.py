@@ -21,10 +21,10 @@ WITH_WORKERS = "03_your_own_agent"
 FIRST_CELL = """
 from unittest.mock import patch
 from rlverdict.engine.launchers.sequential import SequentialLauncher
-from rlverdict.config.options import RunOptions
+from rlverdict.engine import scheduler
 patch.stopall()
 if not {with_workers}:
-    patch.object(RunOptions, "make_launcher", lambda *_, make=SequentialLauncher: make()).start()
+    patch.object(scheduler, "make_launcher", lambda *_, make=SequentialLauncher: make()).start()
 %reset -f
 """
 

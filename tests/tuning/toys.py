@@ -8,9 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlverdict.agents.base import Agent
-
-steps_taken = []
-"""One entry for each training step of a `Bowl` in this process."""
+from tests.tuning.tally import steps_taken
 
 
 class Echo(gym.Env):

@@ -1,5 +1,6 @@
 """Kedro's config loader, which also reads the experiment and supplies our catalog entries."""
 
+import copy
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -54,13 +55,8 @@ class ExperimentConfigLoader(OmegaConfigLoader):
         """The parameters of users' own nodes: declared in a file, and like none of ours."""
         foreign = set(filter(is_foreign, parameters))
         if foreign & self.runtime_params.keys():
-            files_alone = OmegaConfigLoader(
-                self.conf_source,
-                self.env,
-                config_patterns=self.config_patterns,
-                base_env=self.base_env,
-                default_run_env=self.default_run_env,
-            )
+            files_alone = copy.copy(self)  # a new loader would take over OmegaConf's resolvers
+            files_alone.runtime_params = {}
             return foreign & files_alone["parameters"].keys()
         return foreign
 
