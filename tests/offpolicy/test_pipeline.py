@@ -9,6 +9,8 @@ from scipy import stats
 from tests.project import ROOT
 from tests.tracking.test_mlflow import repeated_points, runs_in
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
     train_env: rlverdict/PuddleWorld-v0
     n_fit: 10
@@ -81,7 +83,7 @@ def test_evaluate_loses_nothing_and_when_refused_changes_nothing(project, monkey
         assert "not learnt" in project.run("evaluate", **mistake, exit_code=1)
     assert files() == before
     tracker = Mock()
-    monkeypatch.setattr("rlverdict.project.command.Tracker", Mock(return_value=tracker))
+    monkeypatch.setattr("rlverdict.lifecycle.command.Tracker", Mock(return_value=tracker))
     assert "Runs:   12 reused" in project.run("evaluate", n_fit=3, tracking=True)
     assert tracker.reported.called and tracker.swept.called
 

@@ -32,9 +32,8 @@ def toys(study):  # noqa: F811
     return study
 
 
-@pytest.mark.parametrize(
-    "kind", ["fixed", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("tuned", "auto"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["fixed", "tuned", "auto"])
 @pytest.mark.parametrize(
     ("pipeline", "params"),
     [

@@ -10,6 +10,8 @@ from rlverdict.store.inventory import prune
 from rlverdict.tuning.journal import read_study
 from tests.tuning import toys
 
+pytestmark = pytest.mark.slow
+
 BOWL = """
     n_fit: 2
     n_sim: 1
