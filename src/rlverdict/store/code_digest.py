@@ -5,14 +5,17 @@ and layout are left out, so only an edit that can change behaviour retrains.
 """
 
 import ast
+import inspect
+import json
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from rlverdict.common.files import checksum
+from rlverdict.common.files import checksum, write_whole
 from rlverdict.common.libraries import WELL_KNOWN, is_library, is_users
 from rlverdict.common.source import Imports, tree_digest
 from rlverdict.fast.choice import FAST_PATHS
@@ -164,6 +167,29 @@ def module_digests(dotted_names: Iterable[str]) -> dict[str, str]:
 
 @lru_cache(maxsize=2048)
 def parse(name: str, path: Path, source: bytes) -> Module:
+    """Ours are kept beside their bytecode, since parsing them takes half a second in all."""
+    if not is_ours(name):
+        return _parse(name, path, source)
+    kept, version = (
+        path.parent / "__pycache__" / f"{path.stem}.digest",
+        checksum(source + _parser()),
+    )
+    with suppress(OSError, ValueError):
+        was, digest, imports = json.loads(kept.read_bytes())
+        if was == version:
+            return Module(name, path, digest, tuple(Import(*each) for each in imports))
+    module = _parse(name, path, source)
+    with suppress(OSError):
+        write_whole(kept, json.dumps([version, module.digest, module.imports]).encode())
+    return module
+
+
+@cache
+def _parser() -> bytes:
+    return b"".join(Path(file).read_bytes() for file in (__file__, inspect.getfile(tree_digest)))
+
+
+def _parse(name: str, path: Path, source: bytes) -> Module:
     digest, statements = _parsed(source)
     package = name if path.name == "__init__.py" else name.rpartition(".")[0]
     imports = []

@@ -8,7 +8,6 @@ from rlverdict.pipelines.documents import (
     arguments_from,
     arguments_json,
     experiment_from,
-    experiment_json,
 )
 from rlverdict.pipelines.training.planner import planner_of, runs_in
 from rlverdict.stats.settings import StatisticsSettings
@@ -17,7 +16,8 @@ from rlverdict.store.fingerprint import digest, from_json
 
 def read_experiment(spec: Json) -> Json:
     """The experiment file and `--params`, with every default filled in."""
-    return experiment_json(experiment_from(spec), spec.get("at"))
+    experiment_from(spec)  # refuses one that is not valid
+    return spec
 
 
 def tune(scheduler: Scheduler, experiment: Json, which: Json) -> Json:
