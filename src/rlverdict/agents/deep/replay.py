@@ -55,6 +55,7 @@ class Replay:
         """One value for each of `Columns`. A stage of 0 begins an episode."""
         self.reserve(1)
         row = self.n_added % self.capacity
+        column: Any
         for column, value in zip(self.columns, transition, strict=True):
             column[row] = value
         self.n_added += 1
