@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export KEDRO_DISABLE_TELEMETRY := true
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run test test-slow lint viz mlflow bench
+.PHONY: run test test-slow lint docs viz mlflow bench
 
 run: $(READY)
 	@$(BIN)/kedro run --pipeline=compare $(KEDRO_PARAMS)
@@ -31,6 +31,11 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# mkdocstrings lays out signatures with the ruff that it finds on the path.
+docs: $(DEV)
+	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory site"
 
 viz: $(READY)
 	@$(BIN)/rlverdict viz $(KEDRO_PARAMS)

@@ -9,13 +9,18 @@ BENCHMARKS = (
     "tabular_scaling",
     "offpolicy_speed",
     "bootstrap_speed",
+    "import_speed",
+    "statistics_speed",
     "parallel",
     "scale",
+    "script_overhead",
+    "report_page",
     "large_agent",
     "kills",
     "crossings",
     "calibration",
     "learning",
+    "twins",
 )
 
 

@@ -281,11 +281,17 @@ def print_auto(trials: int) -> list[tuple[float, int]]:
 
 
 def main() -> int:
+    from benchmarks.threats import print_threats
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="few trials, to check that it runs")
-    trials = 20 if parser.parse_args().quick else 1_000
-    print_coverage(trials)
-    rates = [*print_fixed(trials), *print_auto(trials)]
+    parser.add_argument("--only-threats", action="store_true", help="print the last table alone")
+    arguments = parser.parse_args()
+    trials, rates = 20 if arguments.quick else 1_000, []
+    if not arguments.only_threats:
+        print_coverage(trials)
+        rates += [*print_fixed(trials), *print_auto(trials)]
+    rates += print_threats(2 * trials)
     misses = [rate for rate, n in rates if rate > ALPHA + 3 * math.sqrt(ALPHA * (1 - ALPHA) / n)]
     print(
         f"\nIdentical agents: {len(misses)} of {len(rates)} cells exceed 5% beyond simulation "

@@ -56,6 +56,11 @@ OWN_SETTINGS: dict[str, dict[str, Any]] = {
         "train_env": "Pendulum-v1",
         "init_kwargs": {"train_freq": 32, "policy_net_kwargs": SMALL, "q_net_kwargs": SMALL},
     },
+    "td3": {
+        "train_env": "Pendulum-v1",
+        "init_kwargs": {"train_freq": 32, "policy_net_kwargs": SMALL, "q_net_kwargs": SMALL},
+    },
+    "pqn": {"train_env": "CartPole-v1", "init_kwargs": ROLLOUTS},
     "ace": {"init_kwargs": {"eta": 1}},
     SB3: {"train_env": "CartPole-v1", "init_kwargs": ROLLOUTS | {"n_epochs": 2}},
 }
@@ -224,7 +229,9 @@ class Crossings:
             session.run(pipeline_names=[pipeline], to_nodes=None if whole else ["gather"])
         result = output_dir / "08_reporting" / "crossings"
         tables = {p.stem: pd.read_parquet(p) for p in result.glob("*.parquet")}
-        return Output(output_dir, tables | {"scores": pd.read_csv(result / "scores.csv")})
+        # Only an experiment that tunes some agent has this column.
+        scores = pd.read_csv(result / "scores.csv").drop(columns="search", errors="ignore")
+        return Output(output_dir, tables | {"scores": scores})
 
 
 def experiment_of(names: Sequence[str]) -> dict[str, Any]:

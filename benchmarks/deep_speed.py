@@ -1,9 +1,9 @@
-"""PPO, A2C and DQN against Stable-Baselines3 and rejax, on CartPole-v1 and one core.
+"""The deep agents against Stable-Baselines3, rejax, RLtools and SBX, on one core.
 
-Run `python -m benchmarks.deep_speed`. Speeds are environment steps per CPU second, with the same
-settings and 64×64 networks. Ours is a whole run through the engine, building and storing included,
-after a short one that loads the compiled code. The peers are timed on their training loops alone,
-and rejax at the better of 1 and 16 seeds at once. Ours and rejax get the better of two tries.
+Run `python -m benchmarks.deep_speed`. Speeds are environment steps per CPU second, with equal
+settings. Ours is a whole run through the engine, building, tracing and storing included, after a
+short one that compiles. The peers are timed on their training loops alone. All but SB3 and SBX get
+the better of two tries, and rejax and RLtools also the better of two ways to run them.
 """
 
 import argparse
@@ -17,54 +17,67 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import deep_peers
-from benchmarks.deep_peers import ENV, HIDDEN
+from benchmarks.deep_setups import SETUPS
 from benchmarks.peers import peer_python
 
 ROOT = Path(__file__).resolve().parents[1]
-REJAX = ["rejax==0.1.3", "gymnax==0.0.9"]
-PPO_DEFAULTS = {
-    **{"n_envs": 1, "n_steps": 2048, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4},
-    **{"gamma": 0.99, "gae_lambda": 0.95, "clip_range": 0.2},
+# What to install, and the ways to run it.
+PEERS: dict[str, tuple[list[str], list[list[Any]]]] = {
+    "SB3": ([], [[]]),
+    "bare": ([], [[]]),
+    "rejax": (["rejax==0.1.3", "gymnax==0.0.9"], [[1], [16]]),
+    "RLtools": (["rltools[mkl]==2.2.1", "gymnasium", "setuptools"], [["MKL"], ["system BLAS"]]),
+    "SBX": (["--no-compile", "torch==2.13.0", "sbx-rl==0.28.0", "gymnasium[mujoco]"], [[]]),
 }
-PPO_ZOO = {
-    **{"n_envs": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20, "learning_rate": 1e-3},
-    **{"gamma": 0.98, "gae_lambda": 0.8, "clip_range": 0.2},
-    **{"learning_rate_schedule": "linear", "clip_range_schedule": "linear"},
-}
-# An agent and its settings. Where none are given, our defaults are SB3's.
-SETUPS: dict[str, tuple[str, dict[str, Any]]] = {
-    "PPO, Zoo settings": ("ppo", PPO_ZOO),
-    "PPO, defaults": ("ppo", PPO_DEFAULTS),
-    "A2C, Zoo settings": ("a2c", {"n_envs": 8}),
-    "A2C, defaults": ("a2c", {}),
-    "DQN, defaults": ("dqn", {}),
-}
-# Steps for a compiled fit, and for one in torch. Both are whole rollouts of every PPO setup.
-STEPS, TORCH_STEPS = 98_304, 12_288
 
 
 class Row(NamedTuple):
     setup: str
-    rival: str
-    target: float | None
+    targets: dict[str, float | None]
+    """For each rival, the least ratio. `bare` is the environment alone, and `torch` our twin."""
     update: str = "fused"
     environment: str = "compiled"
+    needs_one_target: bool = False
 
 
 ROWS = {
-    "ppo-zoo": Row("PPO, Zoo settings", "SB3", 12),
-    "ppo-default": Row("PPO, defaults", "SB3", 30),
-    "ppo-zoo-rejax": Row("PPO, Zoo settings", "rejax", 1),
-    "ppo-default-rejax": Row("PPO, defaults", "rejax", 1),
-    "a2c-zoo": Row("A2C, Zoo settings", "SB3", 8),
-    "a2c-default": Row("A2C, defaults", "SB3", 8),
-    "dqn": Row("DQN, defaults", "SB3", 8),
-    "ppo-zoo-gymnasium": Row("PPO, Zoo settings", "SB3", None, environment="python"),
-    "ppo-default-gymnasium": Row("PPO, defaults", "SB3", None, environment="python"),
-    "ppo-zoo-torch": Row("PPO, Zoo settings", "SB3", 1.5, "torch", "python"),
-    "ppo-default-torch": Row("PPO, defaults", "SB3", 1.5, "torch", "python"),
+    "ppo-zoo": Row("PPO, Zoo settings", {"SB3": 12, "rejax": 1.14}),
+    "ppo-default": Row("PPO, defaults", {"SB3": 30, "rejax": 1.39}),
+    "a2c-zoo": Row("A2C, Zoo settings", {"SB3": 8}),
+    "a2c-default": Row("A2C, defaults", {"SB3": 8}),
+    "dqn": Row("DQN, defaults", {"SB3": 8}),
+    "ppo-loss": Row("PPO, own loss, defaults", {"SB3": 15}, "compiled"),
+    "ppo-loss-zoo": Row("PPO, own loss, Zoo settings", {"SB3": 6}, "compiled"),
+    "ppo-network": Row("PPO, own loss and network", {"SB3": 8}, "compiled"),
+    "dqn-loss": Row("DQN, own loss", {"SB3": 12}, "compiled"),
+    "pqn": Row("PQN, defaults", {"torch": None}, "compiled", "python"),
+    "sac": Row("SAC, Pendulum", {"SB3": 25}, "compiled"),
+    "td3": Row("TD3, Pendulum", {"SB3": 25}, "compiled"),
+    # RLtools steps Gymnasium's Pendulum, so these two rows do too.
+    "sac-gymnasium": Row("SAC, Pendulum", {"RLtools": 1, "SB3": None}, "compiled", "python"),
+    "td3-gymnasium": Row("TD3, Pendulum", {"RLtools": 1, "SB3": None}, "compiled", "python"),
+    "sac-hopper": Row("SAC, Hopper", {"SB3": 2.8, "SBX": 1}, "compiled", "python"),
+    "ppo-hopper": Row("PPO, Hopper", {"SB3": 6, "bare": 0.6}, "fused", "python", True),
+    "ppo-gymnasium": Row("PPO, defaults", {"SB3": None}, environment="python"),
+    "ppo-zoo-torch": Row("PPO, Zoo settings", {"SB3": 1.5}, "torch", "python"),
+    "ppo-default-torch": Row("PPO, defaults", {"SB3": 1.5}, "torch", "python"),
 }
+
+
+def agent_entry(name: str, update: str, environment: str) -> dict[str, Any]:
+    setup = SETUPS[name]
+    settings = {**setup.settings, "fused": update != "torch"}
+    if setup.algorithm in ("sac", "td3", "pqn"):
+        networks = ["q_net"] + ["policy_net"] * (setup.algorithm != "pqn")
+        settings |= {f"{net}_kwargs": {"hidden_sizes": [setup.width] * 2} for net in networks}
+    if environment == "python" and setup.algorithm != "pqn":
+        settings["compiled_env"] = False
+    if setup.own_network:
+        settings |= dict.fromkeys(["policy_net_fn", "value_net_fn"], "benchmarks.variants.Residual")
+    if not setup.variant:
+        return {"agent_class": setup.algorithm, "init_kwargs": settings}
+    variant = f"benchmarks.variants.{setup.variant}"
+    return {"agent_class": variant, "init_kwargs": {**settings, "compile": True}}
 
 
 def fit_seconds(setup: str, steps: int, update: str, environment: str) -> float:
@@ -75,13 +88,8 @@ def fit_seconds(setup: str, steps: int, update: str, environment: str) -> float:
     from rlverdict.engine.jobs.job import Job
     from rlverdict.engine.scheduler import Scheduler
 
-    name, settings = SETUPS[setup]
-    if update == "torch":
-        settings = {**settings, "fused": False}
-    elif environment == "python":
-        settings = {**settings, "compiled_env": False}
-    agents = {name: {"agent_class": name, "init_kwargs": settings}}
-    values = {"name": "speed", "seed": 0, "budget": {"steps": steps}, "train_env": ENV}
+    agents, env = {"timed": agent_entry(setup, update, environment)}, SETUPS[setup].env
+    values = {"name": "speed", "seed": 0, "budget": {"steps": steps}, "train_env": env}
     run = groups_of(Experiment.parse({**values, "agents": agents}))[0].run(0)
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
@@ -97,22 +105,36 @@ def fit_seconds(setup: str, steps: int, update: str, environment: str) -> float:
     return seconds
 
 
-@functools.cache
-def our_speed(setup: str, steps: int, update: str, environment: str) -> float:
-    fit_seconds(setup, 2048, update, environment)
-    return steps / min(fit_seconds(setup, steps, update, environment) for _ in range(2))
+def our_speed(name: str, divisor: int, update: str, environment: str) -> float:
+    setup = SETUPS[name]
+    steps = (setup.torch_steps if update == "torch" else setup.steps) // divisor
+    fit_seconds(name, 2048 if setup.algorithm == "ppo" else 512, update, environment)
+    return (steps - setup.idle_steps) / min(
+        fit_seconds(name, steps, update, environment) for _ in range(2)
+    )
+
+
+def rival_speed(name: str, rival: str, divisor: int) -> tuple[float, str]:
+    if rival == "torch":
+        return our_speed(name, divisor, "torch", "python"), "ours in torch"
+    # A variant is timed against the plain algorithm, which another row may have timed.
+    plain = SETUPS[name]._replace(variant=None, own_network=False)
+    return _peer_speed(next(key for key, setup in SETUPS.items() if setup == plain), rival, divisor)
 
 
 @functools.cache
-def rival_speed(setup: str, rival: str, divisor: int) -> tuple[float, str]:
-    name, settings = SETUPS[setup]
-    if rival == "SB3":
-        return deep_peers.sb3_speed(name, settings, TORCH_STEPS // divisor), rival
-    python, results = peer_python("rejax", REJAX), []
-    for n_seeds in (1, 16):
-        request = json.dumps([settings, STEPS // divisor, n_seeds])
+def _peer_speed(name: str, rival: str, divisor: int) -> tuple[float, str]:
+    (installs, ways), setup, results = PEERS[rival], SETUPS[name], []
+    python = peer_python(rival.lower(), installs) if installs else sys.executable
+    steps = (setup.torch_steps if rival == "SB3" else setup.steps) // divisor
+    for way in ways:
+        request = json.dumps([rival.lower(), name, steps, *way])
         speed, compiling = _answer([python, "-m", "benchmarks.deep_peers", request])
-        results.append((speed, f"rejax, {n_seeds} at once ({compiling:.0f} s to compile)"))
+        how = "".join(f", {each} at once" if rival == "rejax" else f", {each}" for each in way)
+        compiled = f" ({compiling:.0f} s to compile)" if installs and compiling >= 1 else ""
+        results.append(
+            (speed, ("the bare environment" if rival == "bare" else rival) + how + compiled)
+        )
     return max(results)
 
 
@@ -134,39 +156,29 @@ def multiply_rate() -> float:
     return max(rates)
 
 
-def operations_per_step(setup: str) -> float:
-    """In the matrix products of gradient steps. A backward pass is two products a layer, and one
-    for the first layer."""
-    name, settings = SETUPS[setup]
-    first, second = HIDDEN
-
-    def forward(n_outputs: int) -> int:
-        return 2 * (4 * first + first * second + second * n_outputs)
-
-    def both_ways(n_outputs: int) -> int:
-        return 3 * forward(n_outputs) - 2 * 4 * first
-
-    if name == "dqn":  # A minibatch of 32 every 4 steps, which the target network also sees.
-        return 32 / 4 * (both_ways(2) + forward(2))
-    return settings.get("n_epochs", 1) * (both_ways(2) + both_ways(1))
-
-
 def print_start_costs() -> None:
-    """Each is a new process that imports everything and makes one PPO update."""
-    code = (
-        "import time; from rlverdict.agents import PPOAgent;"
-        f"PPOAgent({ENV!r}, budget={{'steps': 64}}, n_steps=64, fused={{fused}}).fit();"
-        "print(time.process_time())"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm, plain = (
-            _answer([sys.executable, "-c", code.replace("{fused}", fused)], NUMBA_CACHE_DIR=cache)
-            for fused in ("True", "True", "False")
+    """Each is a new process that imports everything and makes its first updates."""
+    agents = {
+        "PPO": "PPOAgent('CartPole-v1', budget={'steps': 64}, n_steps=64",
+        "PPO with its own loss": (
+            "DualClipPPO('CartPole-v1', budget={'steps': 64}, n_steps=64, compile=is_fast"
+        ),
+        "SAC": "SACAgent('Pendulum-v1', budget={'steps': 102}",
+    }
+    print("\n| CPU seconds to the first update | Empty cache | Warm cache | In torch |")
+    print("|---" * 4 + "|")
+    for name, call in agents.items():
+        code = (
+            "import sys, time; from rlverdict.agents import PPOAgent, SACAgent;"
+            "from benchmarks.variants import DualClipPPO; is_fast = sys.argv[1] == 'fast';"
+            f"{call}, fused=is_fast).fit(); print(time.process_time())"
         )
-    print(
-        f"\nA new process reaches the end of PPO's first update in {cold:.1f} CPU seconds with an "
-        f"empty cache, {warm:.1f} with a warm one, and {plain:.1f} on the torch path."
-    )
+        with tempfile.TemporaryDirectory() as cache:
+            seconds = [
+                _answer([sys.executable, "-c", code, path], NUMBA_CACHE_DIR=cache)
+                for path in ("fast", "fast", "torch")
+            ]
+        print(f"| {name} | {' | '.join(f'{each:.1f}' for each in seconds)} |")
 
 
 def _answer(command: list[Any], **variables: str) -> Any:
@@ -192,17 +204,18 @@ def main() -> int:
     print("| Agent | Update | Environment | Steps/s | Of the limit ", end="")
     print("| Rival | Its steps/s | Ratio | Target |\n" + "|---" * 9 + "|")
     for row in (row for name, row in ROWS.items() if name in chosen):
-        steps = (STEPS if row.update == "fused" else TORCH_STEPS) // divisor
-        theirs, rival = rival_speed(row.setup, row.rival, divisor)
-        ours = our_speed(row.setup, steps, row.update, row.environment)
-        share, target = ours * operations_per_step(row.setup) / rate, row.target
-        print(
-            f"| {row.setup} | {row.update} | {row.environment} | {ours:,.0f} | {share:.0%} "
-            f"| {rival} | {theirs:,.0f} | {ours / theirs:.2f}× "
-            f"| {f'≥ {target}×' if target else 'none'} |",
-            flush=True,
-        )
-        met.append(ours / theirs >= (target or 0))
+        ours = our_speed(row.setup, divisor, row.update, row.environment)
+        share, reached = ours * SETUPS[row.setup].operations_per_step / rate, []
+        for name, target in row.targets.items():
+            theirs, rival = rival_speed(row.setup, name, divisor)
+            print(
+                f"| {row.setup} | {row.update} | {row.environment} | {ours:,.0f} | {share:.0%} "
+                f"| {rival} | {theirs:,.0f} | {ours / theirs:.2f}× "
+                f"| {f'≥ {target}×' if target else 'none'} |",
+                flush=True,
+            )
+            reached.append(ours / theirs >= (target or 0))
+        met.append(any(reached) if row.needs_one_target else all(reached))
     print(f"\nThe limit is the updates' matrix products alone, at {rate / 1e9:.0f} GFLOP/s.")
     if "start" in chosen:
         print_start_costs()

@@ -1,7 +1,9 @@
 """Whether an experiment that is killed again and again ends as an undisturbed one does.
 
-Run `python -m benchmarks.kills`. It sends SIGKILL at seeded random moments to a worker, to the
-parent, or to all at once, and reruns the same command whenever the parent has died.
+Run `python -m benchmarks.kills`. It has two parts, which `--part` chooses between. `processes`
+sends SIGKILL at seeded random moments to a worker, to the parent, or to all at once, and reruns the
+same command whenever the parent has died. `points` kills 1,000 small commands as they write; see
+`kill_points.py`.
 """
 
 import argparse
@@ -19,6 +21,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 import psutil
 import yaml
+
+from benchmarks.kill_points import kill_often
 
 ROOT = Path(__file__).parents[1]
 WITNESS = '''
@@ -213,16 +217,25 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--part", choices=["processes", "points"])
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        tally = survive(Path(folder), QUICK if options.quick else FULL, options.seed)
-    if tally.resumes == 0:
-        tally.problems.append("no run resumed from a checkpoint")
-    rows = {f"Kills: {victim}": count for victim, count in tally.kills.items()}
-    rows["Resumes from the middle of a run"] = tally.resumes
+    rows: dict[str, int] = {}
+    problems = []
+    if options.part != "points":
+        with tempfile.TemporaryDirectory() as folder:
+            tally = survive(Path(folder), QUICK if options.quick else FULL, options.seed)
+        problems += tally.problems + ["no run resumed from a checkpoint"] * (tally.resumes == 0)
+        rows |= {f"Kills: {victim}": count for victim, count in tally.kills.items()}
+        rows["Resumes from the middle of a run"] = tally.resumes
+    if options.part != "processes":
+        with tempfile.TemporaryDirectory() as folder:
+            outcome = kill_often(Path(folder), 40 if options.quick else 1000, options.seed)
+        problems += outcome.problems
+        rows |= {f"Kills in {kind}": count for kind, count in outcome.kills.items()}
+        rows["Folders compared after those"] = outcome.comparisons
     print("| | |\n|---|---|", *(f"| {name} | {count} |" for name, count in rows.items()), sep="\n")
-    print(f"| Differences, orphans and noise | {'; '.join(tally.problems) or 'none'} |")
-    return bool(tally.problems)
+    print(f"| Differences, orphans and noise | {'; '.join(problems) or 'none'} |")
+    return bool(problems)
 
 
 if __name__ == "__main__":

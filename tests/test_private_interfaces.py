@@ -42,8 +42,15 @@ def parameters(function):
         ("numba.core.cgutils:alloca_once_value", 2, "fast/fused/tiles.py"),
         ("numba.core.cgutils:for_range", 2, "fast/fused/tiles.py"),
         ("numba.core.event:install_timer", 2, "dry_run.py"),
+        ("numba.core.compiler_lock:global_compiler_lock.acquire", 0, "tensors/machine_code.py"),
+        ("numba.core.codegen:get_host_cpu_features", 0, "tensors/machine_code.py"),
+        ("torch.utils._python_dispatch:TorchDispatchMode", 0, "fast/traced/recorder.py"),
         ("joblib.externals.loky.backend.resource_tracker:ensure_running", 0, "launchers/system.py"),
-        ("kedro_viz.api.apps:create_api_app_from_project", 1, "the viz command"),
+        (
+            "kedro_viz.api.apps:create_api_app_from_project",
+            1,
+            "the viz command, and --config with --params",
+        ),
         ("kedro_viz.api.rest.responses.version:get_static_version_response", 0, "the viz command"),
     ],
 )
@@ -156,6 +163,7 @@ def test_kedro_viz_loads_a_project_and_looks_up_its_version_where_we_replace_it(
         inspect.signature(load_and_populate_data).bind(Path(), "", package_name="", extra_params={})
         assert callable(router.get_version_response)
         assert "get_version_response()" in inspect.getsource(router)
+        assert "get_run_status_response()" in inspect.getsource(router)
 
 
 def test_mlflow_lets_go_of_its_database(tmp_path):
@@ -301,7 +309,7 @@ def test_python_marks_a_module_that_is_loading(tmp_path, monkeypatch):
 
 
 def test_python_shows_frames_and_names_the_caches_of_abstract_classes():
-    with relied_on("sys._getframe", "store/inputs/watching.py"):
+    with relied_on("sys._getframe", "store/inputs/frames.py"):
         assert sys._getframe().f_globals is globals()
     with relied_on("The prefix of _abc_impl", "store/fingerprint.py"):
         added = vars(ABCMeta("Empty", (), {}))

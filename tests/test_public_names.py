@@ -15,10 +15,10 @@ from rlverdict.common.dotted import import_dotted
 OPTIMISTIC = "horizon gamma bonus_scale_factor reward_range"
 COVER = f"{OPTIMISTIC} bonus_type lp_metric scaling min_dist max_repr"
 DEEP = """horizon gamma learning_rate learning_rate_schedule n_steps normalize frame_stack device
-    use_bonus uncertainty_estimator_kwargs"""
-ON_POLICY = f"""{DEEP} fused compiled_env n_envs gae_lambda optimizer entr_coef ent_coef vf_coef
+    encoder use_bonus uncertainty_estimator_kwargs fused compile"""
+ON_POLICY = f"""{DEEP} compiled_env n_envs gae_lambda optimizer entr_coef ent_coef vf_coef
     max_grad_norm normalize_advantage log_std_init policy_net_fn policy_net_kwargs value_net_fn
-    value_net_kwargs"""
+    value_net_kwargs ortho_init use_action_mask use_sde sde_sample_freq"""
 OFF_POLICY = f"""{DEEP} buffer_size learning_starts batch_size train_freq gradient_steps tau
     target_update_interval q_net_fn q_net_kwargs"""
 
@@ -53,7 +53,7 @@ PROMISED = {
         AgentSettings(horizon) Budget(steps episodes) Limit(steps episodes)
         Transition(observation action reward next_observation terminated truncated h)
 
-        RandomAgent(horizon)
+        RandomAgent(horizon use_action_mask) RandomAgent.policy(observation h action_mask)
         ValueIterationAgent(horizon gamma epsilon terminal)
         MBQVIAgent(horizon gamma epsilon terminal n_samples)
         QLearningAgent(horizon gamma learning_rate epsilon initial_value)
@@ -69,19 +69,31 @@ PROMISED = {
         OnPolicyAgent({ON_POLICY}) OnPolicyAgent.update(batch)
         OnPolicyAgent.descend(policy_loss entropy batch)
         OnPolicyAgent.log_prob_and_entropy(features choices)
+        OnPolicyAgent.policy_loss(log_probs batch) OnPolicyAgent.value_loss(values batch)
         OnPolicyAgent.reward_to_learn(transition)
         OffPolicyAgent({DEEP} buffer_size learning_starts batch_size train_freq gradient_steps tau)
         OffPolicyAgent.explore(row) OffPolicyAgent.to_action(choice) OffPolicyAgent.update(batch)
         A2CAgent({ON_POLICY}) A2CAgent.update(batch)
         PPOAgent({ON_POLICY} batch_size k_epochs n_epochs eps_clip clip_range eps_clip_schedule
             clip_range_schedule)
-        PPOAgent.update(batch) PPOAgent.policy(observation h deterministic) PPOAgent.to_torch()
+        PPOAgent.update(batch) PPOAgent.to_torch()
+        PPOAgent.policy(observation h deterministic action_mask)
         DQNAgent({OFF_POLICY} fused compiled_env exploration_fraction exploration_initial_eps
-            exploration_final_eps max_grad_norm double dueling)
-        DQNAgent.loss(batch)
+            exploration_final_eps max_grad_norm double dueling use_action_mask)
+        DQNAgent.loss(batch) DQNAgent.policy(observation h action_mask)
+        PQNAgent({DEEP} n_envs batch_size k_epochs n_epochs q_lambda max_grad_norm ortho_init
+            exploration_fraction exploration_initial_eps exploration_final_eps use_action_mask
+            q_net_fn q_net_kwargs)
+        PQNAgent.loss(batch) PQNAgent.update(batch) PQNAgent.policy(observation h action_mask)
         SACAgent({OFF_POLICY} ent_coef entr_coef target_entropy n_critics policy_net_fn
-            policy_net_kwargs)
+            policy_net_kwargs compiled_env use_sde sde_sample_freq log_std_init)
+        SACAgent.critic_loss(batch) SACAgent.actor_loss(actions log_probs batch)
         SACAgent.update(batch) SACAgent.policy(observation h deterministic)
+        TD3Agent({DEEP} buffer_size learning_starts batch_size train_freq gradient_steps tau
+            n_critics policy_net_fn policy_net_kwargs q_net_fn q_net_kwargs policy_delay
+            target_policy_noise target_noise_clip action_noise action_noise_std compiled_env)
+        TD3Agent.critic_loss(batch) TD3Agent.actor_loss(batch) TD3Agent.update(batch)
+        TD3Agent.policy(observation h deterministic)
     """,
     "rlverdict.envs": """
         FiniteMDP(R P initial_state_distribution terminal_states render_mode)
@@ -102,12 +114,13 @@ PROMISED = {
         gym_make(id params)
     """,
     "rlverdict.stats": """
-        analyse(scores settings references normalised sequential extended describe_only)
+        analyse(scores settings references normalised sequential extended describe_only withheld
+            evaluations looks_taken)
         Analysis(summary pairs profiles verdicts notes methods settings scores suite_envs
-            sequential)
+            sequential metric_scores metric_summary metric_pairs effects sensitivity reproduction)
         StatisticsSettings(alpha test baseline score interval n_resamples curve_resamples seed
             margin min_gap floor bounds lower_is_better optimality_target tolerance_share
-            shared_runs paired batch_size looks)
+            shared_runs paired batch_size looks metrics tail_share reported)
         runs_needed(gap sd comparisons alpha)
         sample_efficiency(table settings x y references normalised points smooth end)
     """,
@@ -128,7 +141,7 @@ PROMISED = {
 # A stored run names its agent by its module, so these cannot move.
 AGENT_MODULES = """random_agent tabular.value_iteration tabular.q_learning tabular.mbqvi
     tabular.ucbvi tabular.optql linear.lsvi_ucb linear.ace metric.rs_ucbvi metric.rs_kernel_ucbvi
-    metric.adaptive_ql deep.ppo deep.a2c deep.dqn deep.sac"""
+    metric.adaptive_ql deep.ppo deep.a2c deep.dqn deep.pqn deep.sac deep.td3"""
 
 
 def parameters(value):

@@ -3,10 +3,10 @@
 # A dataset of one agent on one environment is named like fitted_cartpole_v1__ppo.
 
 _csv: &csv
-  type: pandas.CSVDataset
+  type: rlverdict.datasets.previews.RoundedCSVDataset
   load_args:
     # An agent may be called NA or 1.
-    dtype: {agent: str, agent_a: str, agent_b: str, env: str}
+    dtype: {agent: str, agent_a: str, agent_b: str, env: str, metric: str}
     keep_default_na: false
     na_values: [""]
   # The same bytes on every system, whatever its encoding and line ends.
@@ -14,7 +14,7 @@ _csv: &csv
   fs_args: {open_args_save: {mode: wb}}
 
 _text: &text
-  type: text.TextDataset
+  type: rlverdict.datasets.documents.SourceTextDataset
   fs_args:
     open_args_load: {mode: r, encoding: utf-8}
     open_args_save: {mode: w, encoding: utf-8}
@@ -132,6 +132,37 @@ pairs:
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/pairs.csv"
   metadata: {kedro-viz: {layer: statistics, preview_args: {nrows: 30}}}
 
+# These have a file only if the study uses them.
+
+_optional: &optional
+  <<: *csv
+  type: rlverdict.datasets.optional_table.OptionalCSVDataset
+  metadata: {kedro-viz: {layer: statistics, preview_args: {nrows: 30}}}
+
+metric_scores:
+  <<: *optional
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/metric_scores.csv"
+
+metric_summary:
+  <<: *optional
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/metric_summary.csv"
+
+metric_pairs:
+  <<: *optional
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/metric_pairs.csv"
+
+effects:
+  <<: *optional
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/effects.csv"
+
+sensitivity:
+  <<: *optional
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/sensitivity.csv"
+
+reproduction:
+  <<: *optional
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/reproduction.csv"
+
 charts:
   <<: *memory
   metadata: {kedro-viz: {layer: reporting}}
@@ -148,6 +179,7 @@ videos:
 
 report:
   <<: *text
+  type: rlverdict.datasets.documents.ReportDataset
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/report.html"
   metadata: {kedro-viz: {layer: reporting}}
 
@@ -164,4 +196,30 @@ markdown_table:
 result_record:
   type: rlverdict.datasets.LongJSONDataset
   filepath: "${globals:output_dir}/08_reporting/${globals:folder}/result.json"
+  metadata: {kedro-viz: {layer: reporting}}
+
+# The report pipeline, on the runs that have finished so far.
+
+_partial: &partial
+  <<: *memory
+  metadata: {kedro-viz: {layer: reporting}}
+
+partial_result: *partial
+partial_analysis: *partial
+partial_charts: *partial
+
+partial_scores:
+  <<: *csv
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/partial/scores.csv"
+  metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 30}}}
+
+partial_figures:
+  type: rlverdict.datasets.FiguresDataset
+  path: "${globals:output_dir}/08_reporting/${globals:folder}/partial/figures"
+  metadata: {kedro-viz: {layer: reporting}}
+
+partial_report:
+  <<: *text
+  type: rlverdict.datasets.documents.ReportDataset
+  filepath: "${globals:output_dir}/08_reporting/${globals:folder}/partial/report.html"
   metadata: {kedro-viz: {layer: reporting}}

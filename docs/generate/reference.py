@@ -20,36 +20,49 @@ from rlverdict.agents.bonuses.rnd import RNDSettings
 from rlverdict.agents.budget import Budget
 from rlverdict.agents.deep.networks import MLPShape
 from rlverdict.common.model import FrozenModel
+from rlverdict.config.agent import AgentSpec, PerEnv
 from rlverdict.config.environment import Component, Normalisation, TaskSpec
-from rlverdict.config.models import AgentSpec, CheckpointSpec, Experiment
+from rlverdict.config.models import CheckpointSpec, Experiment
 from rlverdict.config.offpolicy import OffPolicySpec
-from rlverdict.config.source import Source
+from rlverdict.config.options import RunOptions
+from rlverdict.config.slurm import SlurmOptions
+from rlverdict.config.source import LogSettings, Source
 from rlverdict.config.tuning import Range, TuningSpec
-from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.stats.settings import Metric, Reported, StatisticsSettings
 
-_HEAD = """# Reference
+_HEAD = """# Every setting
 
-Every key of [an experiment file](experiment.md), and every setting of the
-[built-in agents](#built-in-agents). `python -m docs.generate` writes this page from the docstrings
-of the models, so edit those instead.
+Every key of [an experiment file](experiment.md), every [option](#options) of a command, and every
+setting of the [built-in agents](#built-in-agents).
+
+<!-- `python -m docs.generate` writes this page from the models' docstrings, so edit those. -->
 """
 _BLOCKS: Mapping[type[FrozenModel], tuple[str, str]] = {
     Experiment: ("Experiment", "Only `train_env` (or `envs`), `agents` and a budget are required."),
     AgentSpec: ("Agent", "An entry of `agents`. It has [short forms](experiment.md#agents)."),
+    PerEnv: ("Per-environment", "An entry of an agent's `per_env`."),
+    LogSettings: ("Logs", "A [script](scripts.md)'s `logs`."),
     TaskSpec: (
         "Environment",
-        "It has [short forms](experiment.md#environments). The last three keys belong to the "
-        "experiment's `train_env` and to the entries of `envs`.",
+        "It has [short forms](experiment.md#environments). The keys from `normalise` on belong to "
+        "the experiment's `train_env` and to the entries of `envs`.",
     ),
     Normalisation: ("Normalisation", "Scores become (score − low) / (high − low)."),
     Component: ("Component", "Also written `name` or `{name: params}`."),
     Budget: ("Budget", "Give one of the two."),
-    TuningSpec: ("Tuning", "See [tuning](experiment.md#tuning)."),
-    Range: ("Range", "An entry of an agent's [`search`](experiment.md#the-space)."),
+    TuningSpec: ("Tuning", "See [tuning](tuning.md)."),
+    Range: ("Range", "An entry of an agent's [`search`](tuning.md#the-space)."),
     StatisticsSettings: ("Statistics", "See [reading a verdict](verdicts.md)."),
+    Metric: ("Metric", "An entry of `statistics.metrics`."),
+    Reported: ("Reported", "An entry of `statistics.reported`."),
     CheckpointSpec: ("Checkpoint", "See [checkpoints](results.md#checkpoints)."),
     Source: ("Source", "An entry of `published`, or the `--params` of [`analyse`](analyse.md)."),
     OffPolicySpec: ("Off-policy", "See [off-policy studies](offpolicy.md)."),
+    RunOptions: (
+        "Options",
+        "These go in [`--params`](pipelines.md#--params), and never change a score.",
+    ),
+    SlurmOptions: ("Slurm", "The keys of `slurm`; see [clusters](clusters.md#slurm)."),
 }
 _FAMILIES = (
     ("random",),
@@ -58,7 +71,8 @@ _FAMILIES = (
     ("ucbvi", "optql", "lsvi_ucb", "adaptive_ql"),
     ("rs_ucbvi", "rs_kernel_ucbvi"),
     ("ppo", "a2c"),
-    ("dqn", "sac"),
+    ("pqn",),
+    ("dqn", "sac", "td3"),
     ("ace",),
 )
 _PARTS: Sequence[tuple[str, str, Mapping[str, type[FrozenModel]]]] = (

@@ -115,7 +115,7 @@ def _add_built_in_settings(definitions: JsonSchemaValue, settings: dict[str, str
         definitions[name] = own
         named = {"properties": {"agent_class": {"const": name}}, "required": ["agent_class"]}
         agent["allOf"].append({"if": named, "then": _ref(name)})
-        has_class = _either({"required": ["agent_class"]}, {"required": ["base_config"]})
+        has_class = _either(*({"required": [k]} for k in ("agent_class", "base_config", "command")))
         by_name[name] = _ref("AgentSpec", wrapped=True) | {"if": has_class, "else": _ref(name)}
     definitions["Experiment"]["properties"]["agents"]["properties"] = by_name
 
@@ -152,6 +152,11 @@ def _add_short_forms(definitions: JsonSchemaValue) -> None:
         listed = definitions[model]["properties"][key]
         either = _either(listed, _TEXT) | {"description": listed["description"]}
         definitions[model]["properties"][key] = either
+    for model in ("AgentSpec", "PerEnv"):
+        command = definitions[model]["properties"]["command"]
+        definitions[model]["properties"]["command"] = _either(command, _TEXT) | {
+            "description": command["description"]
+        }
     offpolicy = definitions["OffPolicySpec"]["properties"]
     offpolicy["objective"] = offpolicy["objectives"]
 

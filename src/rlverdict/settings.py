@@ -9,13 +9,14 @@ from rlverdict.project.config_loader import ExperimentConfigLoader
 from rlverdict.project.context import ExperimentContext
 from rlverdict.project.hooks import CommandHooks
 from rlverdict.project.session import ExperimentSession
+from rlverdict.project.workflow import WorkflowHooks
 
 # None of these is anything that a user can act on.
 warnings.filterwarnings("ignore", message="Option '--pipeline' is deprecated")
 warnings.filterwarnings("ignore", message=r"(?s).*register_new_resolver")
 warnings.filterwarnings("ignore", message=".*Overriding environment rlverdict/")  # %reload_kedro
 
-HOOKS = (CommandHooks(),)
+HOOKS = (CommandHooks(), WorkflowHooks())  # the last is called first
 SESSION_CLASS = ExperimentSession
 CONTEXT_CLASS = ExperimentContext
 DATA_CATALOG_CLASS = StampedCatalog

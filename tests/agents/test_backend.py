@@ -59,7 +59,7 @@ def watch(monkeypatch, target):
     ("agent_class", "target", "expected"),
     [
         (PPOAgent, "agents.deep.ppo:clipped_surrogate_loss", OWN_UPDATE),
-        (PPOAgent, "agents.deep.ppo:standardised", OWN_UPDATE),
+        (PPOAgent, "agents.deep.on_policy:standardised", OWN_UPDATE),
         (PPOAgent, "agents.deep.ppo:PPOAgent.update", OWN_UPDATE),
         (A2CAgent, "agents.deep.on_policy:generalised_advantages", OWN_UPDATE),
         (A2CAgent, "agents.deep.optimizer:Optimizer.step", OWN_UPDATE),
@@ -113,6 +113,7 @@ def test_an_override_is_logged_once_and_draws_no_warning(caplog):
     ]
 
 
+@pytest.mark.slow
 def test_an_edit_in_place_runs_and_a_comment_changes_nothing(tmp_path):
     # The cache of machine code comes along, so that nothing is compiled.
     deep = shutil.copytree(OUR_PACKAGE, tmp_path / "rlverdict") / "agents/deep"
@@ -120,8 +121,8 @@ def test_an_edit_in_place_runs_and_a_comment_changes_nothing(tmp_path):
         ("ppo.py", "return -torch.minimum(", "return 0 * torch.minimum("),
         (
             "a2c.py",
-            "        advantages = b",
-            '        """Words."""  # more\n\n        advantages = b',
+            "        return -(",
+            '        """Words."""  # more\n\n        return -(',
         ),
         ("dqn.py", "smooth_l1_loss", "mse_loss"),
     ]:
@@ -191,7 +192,7 @@ def test_a_layer_may_be_frozen_after_fused_updates():
     agent.partial_fit(0.5)
     layer = agent.policy_net[0].requires_grad_(False)
     before = layer.weight.clone()
-    assert agent.fit()["implementation"] == PLAIN
+    assert agent.fit()["implementation"]["update"] == "compiled"
     assert torch.equal(layer.weight, before)
 
 

@@ -324,6 +324,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_classes_of_a_script_reach_workers_and_an_edit_retrains(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(textwrap.dedent(SCRIPT))

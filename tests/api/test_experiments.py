@@ -1,9 +1,20 @@
+import textwrap
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
-from rlverdict import MultipleStats, load_experiment_results, parse_experiment_config
+from rlverdict import (
+    AgentStats,
+    MultipleStats,
+    compare_policies,
+    load_experiment_results,
+    parse_experiment_config,
+)
 from rlverdict.agents import QLearningAgent
 from rlverdict.common.errors import UserError
+
+pytestmark = pytest.mark.slow
 
 EXPERIMENT = """
     seed: 11
@@ -102,3 +113,17 @@ def test_loaded_agents_of_a_suite_ask_for_the_runs_that_are_stored(project, agen
         returns = np.ravel(stats.fit_statistics["episode_rewards"])
         assert np.array_equal(returns, loaded["dataframes"][name]["episodes"]["return"])
     assert set(project.output_dir.rglob("manifest.json")) == stored
+
+
+def test_a_files_costs_stay_costs(project):
+    path = project.write(textwrap.dedent(EXPERIMENT) + "\nstatistics: {lower_is_better: true}")
+    stats = [each for _, each in parse_experiment_config(path, None, 1, project.output_dir)]
+    assert compare_policies(stats, n_sim=1, plot=False).analysis.settings.lower_is_better
+
+
+def test_saving_keeps_the_users_own_objects_and_every_files_runs(tmp_path):
+    arguments = {"table": defaultdict(float)}
+    stats = AgentStats("random", "CartPole-v1", init_kwargs=arguments, output_dir=tmp_path)
+    paths = [stats.save(f"{part}/r/stats") for part in ("half", "full")]
+    assert AgentStats.load(paths[0]).init_kwargs["table"]["new"] == 0
+    assert len(list(tmp_path.glob("05_model_input/*/plan.json"))) == 2

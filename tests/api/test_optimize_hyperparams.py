@@ -8,6 +8,8 @@ from rlverdict.agents import QLearningAgent, ValueIterationAgent
 from rlverdict.common.errors import UserError
 from rlverdict.envs import Chain, GridWorld
 
+pytestmark = pytest.mark.slow
+
 
 class DiscountTuned(ValueIterationAgent):
     @classmethod

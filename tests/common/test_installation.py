@@ -21,7 +21,7 @@ REQUIREMENTS = ["stable-baselines3>=2.9", "sb3-contrib>=2.9"]
     [
         ("{uri}/a%20b", {"dir_info": {"editable": True}}, ["-e", "{path}/a b[sb3]"]),
         ("{uri}/a%20b", {"dir_info": {}}, ["{path}/a b[sb3]"]),
-        ("{uri}/a%20b", GIT, ["rlverdict[sb3] @ git+{uri}/a%20b@abc"]),
+        ("{uri}/a%20b", GIT, ["rlverdict[sb3] @ git+file://localhost{path}/a%20b@abc"]),
         ("https://example.org/r", GIT, ["rlverdict[sb3] @ git+https://example.org/r@abc"]),
         ("https://example.org/r.whl", {}, ["rlverdict[sb3] @ https://example.org/r.whl"]),
         ("{uri}/r.whl", {"archive_info": {}}, ["{path}/r.whl[sb3]"]),

@@ -88,7 +88,7 @@ def test_what_would_fail_every_run_is_refused(checked, right, wrong, message):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ("super().reset(seed=seed)", "pass", "results will not repeat"),
+        ("super().reset(seed=seed)", "pass", "it ignores the seed given to reset"),
         ("self.np_random", "np.random.default_rng()", "results will not repeat"),
         ("Discrete(3)", "Discrete(2)", "the observation 2 does not fit Discrete(2)"),
         ("Discrete(3)", "Box(0, 2, (2,))", "the observation 2 does not fit Box"),
@@ -146,10 +146,11 @@ def test_a_method_that_a_rollout_never_calls_draws_a_caution(tmp_path, parent):
     agents = "agents: {a: variants.Shaped, b: variants.Looping, c: a2c}"
     text = f"{TASK}global_init_kwargs: {{n_steps: 4, fused: false}}\n{agents}"
     try:
-        [caution] = cautions(tmp_path, text, {"variants.py": code})
+        learn, loss = cautions(tmp_path, text, {"variants.py": code})
     finally:
         sys.modules.pop("variants", None)
-    assert "Shaped defines learn and loss, which PPO and A2C never call" in caution
+    assert "Shaped defines learn, which PPO and A2C never call" in learn
+    assert "Shaped defines loss, which " in loss and "Override policy_loss or value_loss" in loss
 
 
 def test_a_sweep_gives_each_caution_once(tmp_path):

@@ -13,7 +13,8 @@ import yaml
 
 from rlverdict.config.loading import load_experiment
 from rlverdict.config.options import RunOptions
-from rlverdict.engine.scheduler import Listener, Scheduler
+from rlverdict.engine.listener import Listener
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.engine.tabulate import tables_of
 from rlverdict.pipelines.training.planner import RunPlanner
 from rlverdict.results.tables import Tables

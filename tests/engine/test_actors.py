@@ -48,6 +48,7 @@ def test_actors_change_nothing_wherever_training_pauses_and_are_shut_down(study)
 def test_a_failure_in_an_actor_is_the_runs_and_its_checkpoint_needs_no_actors(study, settings):
     use(study, settings=settings, checkpoint={"every_steps": 50})  # inside a round of three copies
     whole = study.run("whole")
+    resets_of_whole = len(study.journal("reset"))
     study.fault("env raises")
     alone, split = study.run("alone").failure, study.run(n_actors=2).failure
     assert (
@@ -61,7 +62,7 @@ def test_a_failure_in_an_actor_is_the_runs_and_its_checkpoint_needs_no_actors(st
     resumed = study.run()
     resumed.assert_same(whole)
     assert resumed.stored.manifest.exact
-    assert len(study.journal("reset")) - earlier < len(whole.tables.episodes)
+    assert len(study.journal("reset")) - earlier < resets_of_whole
 
 
 @pytest.mark.parametrize("n_jobs", [None, 1])

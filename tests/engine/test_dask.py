@@ -17,7 +17,8 @@ from rlverdict.common.files import locked, write_whole
 from rlverdict.config.loading import load_experiment
 from rlverdict.config.options import RunOptions
 from rlverdict.engine.jobs import remote
-from rlverdict.engine.scheduler import Listener, Scheduler
+from rlverdict.engine.listener import Listener
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
 from rlverdict.pipelines.training.planner import RunPlanner
@@ -269,7 +270,7 @@ def test_actors_need_no_free_slot_and_change_nothing(study, cluster, there):
     away = study.run(on=there, n_actors=2)
     assert away.failure is None
     actors = {entry["pid"] for entry in study.journal("reset")} - {os.getpid()}
-    assert len(actors) == 2 * 2 + 1  # the learners' process evaluates
+    assert len(actors) == 2 * 2 + 2  # the learners' process evaluates, and a worker here tries it
     wait_until(lambda: all(map(has_ended, actors)), "the actors end")
     away.assert_same(study.run("here"))
 

@@ -9,6 +9,8 @@ from rlverdict.cli import cli
 from rlverdict.common.files import locked
 from rlverdict.results.folder import ResultFolder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rlverdict(project):

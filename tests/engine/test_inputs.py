@@ -24,6 +24,8 @@ from rlverdict.store.inputs.values import Checker, Project, file_digest
 from rlverdict.store.user_code import forget_modules
 from tests.project import used_in
 
+pytestmark = pytest.mark.slow
+
 PAYING = """
 import functools, json, os, subprocess, sys
 from pathlib import Path

@@ -9,7 +9,7 @@ import pytest
 
 from rlverdict.common.errors import UserError
 from rlverdict.engine.fitted import load_agent
-from rlverdict.engine.scheduler import NotFitted
+from rlverdict.engine.reasons import NotFitted
 
 
 def halve(path):
@@ -169,3 +169,10 @@ def test_a_stored_agent_gets_its_settings_back(study):
     extras = {"clip": math.inf, "sizes": [1, 2], "name": "Infinity"}
     agents = {"wide": {"agent_class": "wide.Wide", "init_kwargs": {"extras": extras}}}
     assert load_agent(study.run(agents=agents).stored.path).extras == extras
+
+
+def test_a_warning_from_before_the_checkpoint_is_kept(study):
+    study.use("WarnsEarly", callbacks=[{"checkpoint": {"save_per_episode": 1}}])
+    study.crash()
+    done = study.run()
+    assert done.starts[0] > 1 and "an early doubt" in done.stored.manifest.warnings

@@ -13,9 +13,10 @@ from rlverdict.agents import Budget
 from rlverdict.common.errors import UserError
 from rlverdict.config.loading import load_experiment
 from rlverdict.engine.groups import groups_of
-from rlverdict.engine.scheduler import NotFitted
+from rlverdict.engine.reasons import NotFitted
 from rlverdict.store import runs
 from rlverdict.store.fingerprint import Fingerprint, digest
+from rlverdict.store.records import shared_optimum
 
 MINE = """
 from toys import Learner
@@ -225,3 +226,27 @@ def test_settings_share_a_key_exactly_when_they_are_equal(first, second):
     assert (digest(Fingerprint().of(first)) == digest(Fingerprint().of(second))) == (
         first == second
     )
+
+
+def test_each_run_has_the_optimum_of_the_task_that_it_drew(study):
+    study.use(env="drawn_bandit")
+    done = study.run(
+        n_fit=3, agents={"a": {"agent_class": "random", "init_kwargs": {"horizon": 9}}}
+    )
+    manifests = [outcome.stored.manifest for outcome in done.outcomes]
+    scores = done.tables.scores["score"]  # Every policy is optimal.
+    assert scores.nunique() == 3
+    assert [each.optimal_return for each in manifests] == pytest.approx(list(scores))
+    assert shared_optimum(manifests) is None
+    assert shared_optimum(manifests[:1] * 2) == pytest.approx(scores[0])
+
+
+def test_a_callback_that_evaluates_makes_training_depend_on_the_horizon(study):
+    study.use("Learner", env="PaysOne", callbacks=["toys.StopAtTwelve"])
+    assert study.run().stored.manifest.steps == 300
+    assert study.run().counts == {"reused": 1}
+    longer = study.run(eval_horizon=15)
+    assert longer.stored.manifest.steps == 20 and "eval_horizon has changed" in longer.remarks[0]
+    logging = [{"evaluate": {"eval_rate": 5}}]  # It stops nothing, so no score depends on it.
+    study.run(callbacks=logging)
+    assert study.run(callbacks=logging, eval_horizon=15).counts == {"reused": 1}

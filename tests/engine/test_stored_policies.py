@@ -8,6 +8,7 @@ BALL = "rlverdict/BallBenchmark-v0"
 SPECIAL = {
     "lsvi_ucb": "init_kwargs: {feature_map_fn: rlverdict.agents.linear.features.OneHotFeatures}",
     "ace": "init_kwargs: {alpha_a: 0.1, alpha_w: 0.1, lambda_c: 0, eta: 0.5}",
+    "td3": "train_env: Pendulum-v1",
     "sac": "train_env: Pendulum-v1",
     **dict.fromkeys(("rs_ucbvi", "rs_kernel_ucbvi", "adaptive_ql"), f"train_env: {BALL}"),
 }

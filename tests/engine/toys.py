@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,6 +21,7 @@ import numpy as np
 
 from rlverdict.agents import Agent
 from rlverdict.collectors import Callback, Collector
+from rlverdict.envs import FiniteMDP
 
 
 def note(event, **facts):
@@ -352,3 +354,27 @@ class Recorder(Callback):
     def end(self, record):
         note("callback", events=self.events)
         record.agent.log("farewell", 1)
+
+
+def drawn_bandit():
+    """Its one reward is drawn as it is built."""
+    return FiniteMDP([[np.random.random()]], [[[1.0]]])
+
+
+class StopAtTwelve(Callback):
+    def episode_end(self, record):
+        if record.evaluate(1, None) >= 12:
+            record.stop()
+
+
+class PaysOne(Walk):
+    def step(self, action):
+        self.t += 1
+        return 0, 1.0, False, self.t == 20, {}
+
+
+class WarnsEarly(Faulty):
+    def learn(self, step):
+        if self.history.steps == 1:
+            warnings.warn("an early doubt", stacklevel=1)
+        super().learn(step)

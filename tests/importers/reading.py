@@ -1,6 +1,10 @@
 """Reading a file in one line."""
 
+import re
+import shlex
+
 import pytest
+from omegaconf import OmegaConf
 
 from rlverdict.common.errors import UserError
 from rlverdict.config.source import Source
@@ -35,3 +39,10 @@ def refusal(path, **settings):
     with pytest.raises(UserError) as caught:
         read(path, **settings)
     return str(caught.value)
+
+
+def pasted(message, key):
+    """The settings that result from pasting the first offer of `key` into `kedro run --params`."""
+    offer = re.search(rf"(?<!\S)(?='?{re.escape(key)})(?:'[^']*'|[^\s'])+", message)[0]
+    (argument,) = shlex.split(offer.rstrip(",."))
+    return OmegaConf.to_container(OmegaConf.from_dotlist(argument.split(",")))

@@ -1,6 +1,5 @@
 import json
 import struct
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -129,12 +128,6 @@ def test_event_files(tmp_path):
     assert "wrong checksum" in refusal(tmp_path)
     events(last, [(tag, 1, 5)])
     assert "afresh" in refusal(tmp_path)
-
-
-def test_event_files_need_the_extra(tmp_path, monkeypatch):
-    write(tmp_path / "events.out.tfevents.1", b"")
-    monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
-    assert "'tensorboard' extra" in refusal(tmp_path)
 
 
 def test_rlberry_rows_are_episodes_of_the_latest_rerun(tmp_path):

@@ -95,13 +95,13 @@ class Reader:
 
     def _yaml(self, block):
         given = yaml.safe_load(block.code)
-        has_task = bool(given.keys() & {"train_env", "envs", "base_config"})
+        has_task = bool(given.keys() & {"train_env", "envs", "suite", "base_config"})
         is_whole = has_task and "agents" in given
         if block.cannot_run_here or (block.file and not is_whole):
             return
         assert given.keys() & Experiment.model_fields.keys(), "no experiment: name its file"
         stand_ins = {"train_env": has_task, "budget": "n_episodes" in given}
-        stand_ins["eval_horizon"] = bool(given.keys() & {"horizon", "offpolicy"})
+        stand_ins["eval_horizon"] = bool(given.keys() & {"horizon", "offpolicy", "published"})
         rest = {k: v for k, v in _REST.items() if k not in given and not stand_ins.get(k)}
         if not block.file:
             _write("block.yml", block.code + (yaml.safe_dump(rest) if rest else ""))
@@ -119,7 +119,7 @@ class Reader:
                 return ""
             case ["--params", *_]:
                 return self._run(["--pipeline=check", *words])
-            case ["kedro", "run", *arguments]:
+            case ["kedro" | "rlverdict", "run", *arguments]:
                 return self._run(arguments)
             case ["kedro" | "rlverdict" as program, *arguments]:
                 command = cli if program == "rlverdict" else KedroCLI(Path.cwd())

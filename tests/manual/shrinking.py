@@ -21,17 +21,22 @@ def shrunk(request):
         )
         for name, agent in experiment.agents.items()
     }
+    has_script = any(agent.command for agent in agents.values())
     small = _changed(
         experiment,
+        envs={
+            name: _changed(task, budget=_small(task.budget))
+            for name, task in experiment.envs.items()
+        },
         agents=agents,
-        budget=_small(experiment.budget),
+        budget=Budget(steps=1024) if has_script else _small(experiment.budget),
         n_fit=2,
         n_sim=1,
         n_actors=0,
         eval_every=None if experiment.offpolicy else 32,
         eval_horizon=experiment.eval_horizon and min(experiment.eval_horizon, 10),
         n_sim_curve=1,
-        tuning=_changed(experiment.tuning, n_trials=1, n_fit=1, n_sim=1, n_confirm=0),
+        tuning=_changed(experiment.tuning, n_trials=1, n_fit=1, n_sim=1, n_confirm=0, searches=1),
         offpolicy=_changed(experiment.offpolicy, n_excursions=2, excursion_spacing=2),
         statistics=_changed(experiment.statistics, n_resamples=100, curve_resamples=100),
     )

@@ -1,6 +1,9 @@
 import re
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.manual.pages import PAGES, Block, blocks
@@ -12,7 +15,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(will learn nothing|trains without what)"),
 ]
 
-TUTORIAL = ROOT / "docs" / "tutorial.md"
+# These show what their commands print. The value is what their Python prints besides.
+SHOWING = {"analyse": "", "tutorial": "'truncation and termination': 'passed'"}
 PRINTED = {"python": "UCBVI.*QLearning|QLearning.*UCBVI", "verdicts": "ppo is better than a2c\n64"}
 
 
@@ -33,16 +37,22 @@ def follow(reader, block):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page != TUTORIAL and blocks(page)], ids=lambda p: p.stem
+    "page",
+    [page for page in PAGES if page.stem not in SHOWING and blocks(page)],
+    ids=lambda p: p.stem,
 )
 def test_a_page_can_be_followed(reader, page, capsys):
-    for block in blocks(page):
+    in_order = blocks(page)
+    if page.stem == "scripts":  # its first step says to save the script that ends it
+        in_order.insert(0, in_order.pop())
+    for block in in_order:
         follow(reader, block)
     assert re.search(PRINTED.get(page.stem, ""), capsys.readouterr().out)
 
 
-def test_the_tutorial_prints_what_it_shows(reader, capsys):
-    steps, shown = blocks(TUTORIAL), 0
+@pytest.mark.parametrize("page", SHOWING)
+def test_a_page_prints_what_it_shows(reader, page, capsys):
+    steps, shown = blocks(ROOT / "docs" / f"{page}.md"), 0
     for block, following in zip(steps, [*steps[1:], None], strict=True):
         reader.is_full_size = following is not None and following.language == "text"
         printed = " ".join(follow(reader, block).split())
@@ -50,7 +60,7 @@ def test_the_tutorial_prints_what_it_shows(reader, capsys):
             assert " ".join(line.split()) in printed, following.place
             shown += 1
     assert shown
-    assert "'truncation and termination': 'passed'" in capsys.readouterr().out
+    assert SHOWING[page] in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -68,3 +78,16 @@ def test_a_wrong_example_would_be_noticed(reader, language, code, message):
     with pytest.raises(AssertionError, match=message):
         reader.follow(Block("here", language, code, None))
     reader.follow(Block("here", language, f"# Needs a cluster.\n{code}", None))
+
+
+def test_a_script_that_knows_nothing_of_us_reaches_a_verdict(reader):
+    experiment, commands, script = blocks(ROOT / "docs" / "scripts.md")
+    assert "rlverdict" not in script.code
+    assert len(experiment.code.splitlines()) <= 15
+    follow(reader, script)
+    Path(experiment.file).write_text(experiment.code.replace("20_480", "2048"))
+    reader.is_full_size = True
+    printed = follow(reader, replace(commands, code=commands.code.splitlines()[-1]))
+    [verdict] = pd.read_csv("data/08_reporting/script/pairs.csv")["verdict"]
+    assert verdict in ("better", "worse", "undecided")
+    assert "the script's own account" in " ".join(printed.split())

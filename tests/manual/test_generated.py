@@ -11,7 +11,7 @@ from tests.config.files import cautions, load
 from tests.manual.pages import PAGES, blocks
 from tests.project import ROOT
 
-SHIPPED = [*ROOT.glob("conf/base/experiments/*.yml"), *ROOT.glob("benchmarks/experiments/*.yml")]
+SHIPPED = [*ROOT.glob("conf/base/experiments/**/*.yml"), *ROOT.glob("benchmarks/experiments/*.yml")]
 SHIPPED += ROOT.glob("src/**/experiments/*.yml")
 FILES = {
     "env.yml": "id: CartPole-v1",

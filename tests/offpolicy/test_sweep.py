@@ -9,7 +9,8 @@ from rlverdict.config.models import Experiment
 from rlverdict.config.options import RunOptions
 from rlverdict.engine.launchers.processes import ProcessLauncher
 from rlverdict.engine.launchers.sequential import SequentialLauncher
-from rlverdict.engine.scheduler import Listener, Scheduler
+from rlverdict.engine.listener import Listener
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.sweep import Sweep
 
@@ -141,6 +142,12 @@ def test_brought_experience_gives_what_recorded_does_and_an_edit_is_noticed(tmp_
         ({"n_fit": 1}, "n_fit: a grid needs 2"),
         ({"budget": {"episodes": 5}}, "budget: .*steps"),
         ({"tuning": {"n_trials": 3}}, "tuning: has no meaning"),
+        ({"returns": "training"}, "returns: has no meaning"),
+        ({"train_env": {"id": "FrozenLake-v1", "budget": {"steps": 7}}}, "budget: has no meaning"),
+        (
+            {"agents": {"a": {"agent_class": "ace", "wrappers": ["gymnasium.wrappers.Autoreset"]}}},
+            "wrappers: has no meaning",
+        ),
         ({"train_env": "Pendulum-v1"}, "train_env: .*Discrete actions"),
         ({"eval_env": "Pendulum-v1"}, "eval_env: .*Discrete actions"),
         ({"agents": {"a": {"agent_class": "random"}}}, "cannot learn from recorded"),

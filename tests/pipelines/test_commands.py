@@ -13,6 +13,8 @@ from rlverdict.project.request import read_request
 from tests.pipelines.studies import n_stored, scores_by_agent, write_study
 from tests.project import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def study(project):

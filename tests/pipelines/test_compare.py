@@ -114,6 +114,7 @@ def test_published_results_that_do_not_fit_are_refused_first(project, row, messa
     assert n_stored(project) == 0
 
 
+@pytest.mark.slow
 def test_auto_adds_runs_only_for_open_pairs_and_resumes_exactly(project):
     agents = {"far": {"level": 1000, "noise": 1}, "a": {"noise": 1}, "b": {"noise": 1}}
     path = write_study(project, agents, "statistics: {batch_size: 7, looks: 3}")

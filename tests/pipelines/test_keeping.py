@@ -9,6 +9,8 @@ from rlverdict.cli import cli
 from rlverdict.common.errors import UserError
 from tests.engine.study import study  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 TUNED = {"n_trials": 2, "n_fit": 1, "n_confirm": 0, "pruner_method": "none"}
 
 
@@ -32,7 +34,6 @@ def toys(study):  # noqa: F811
     return study
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["fixed", "tuned", "auto"])
 @pytest.mark.parametrize(
     ("pipeline", "params"),

@@ -3,7 +3,9 @@
 import pytest
 
 from rlverdict.config.options import RunOptions
-from rlverdict.engine.scheduler import Listener, NotFitted, Scheduler
+from rlverdict.engine.listener import Listener
+from rlverdict.engine.reasons import NotFitted
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.pipelines.training.planner import RunPlanner
 from tests.tuning.studies import TOYS, experiment
 

@@ -40,7 +40,9 @@ TASKS = {
     "ppo": ("CartPole-v1", [each | {"batch_size": 16, "k_epochs": 2} for each in ON_POLICY]),
     "a2c": ("CartPole-v1", ON_POLICY),
     "dqn": ("CartPole-v1", [OFF_POLICY, OFF_POLICY | {"fused": False}]),
+    "pqn": ("CartPole-v1", [{"n_steps": 8, "batch_size": 16, "q_net_kwargs": SMALL}]),
     "sac": ("Pendulum-v1", [OFF_POLICY | {"policy_net_kwargs": SMALL}]),
+    "td3": ("Pendulum-v1", [OFF_POLICY | {"policy_net_kwargs": SMALL, "action_noise": "normal"}]),
 }
 
 

@@ -34,4 +34,6 @@ def test_the_policies_still_earn_their_scores():
         [evaluation] = folder.glob("evaluations/*.json")
         assert read_record(Scores, evaluation).score == pytest.approx(score)
         with closing(load_agent(folder)) as agent:
-            assert sum(rollouts.rewards(agent.policy, agent.env, 8, seed=0)) == pytest.approx(score)
+            assert next(rollouts.episodes(rollouts.policy_of(agent, {}), agent.env, 8, 0, 1))[
+                0
+            ] == pytest.approx(score)

@@ -122,7 +122,8 @@ def test_a_study_goes_on_to_the_trials_that_release_1_would_run(old):
     assert journal.read_bytes().startswith(begun)
     expected = json.loads((old.folder / "tuned_8.json").read_bytes())
     assert old.record("tuned")["tuning"][0]["trials"] == expected["trials"]
-    pd.testing.assert_frame_equal(old.table("tuned"), pd.read_csv(old.folder / "tuned_scores.csv"))
+    scores = pd.read_csv(old.folder / "tuned_scores.csv").assign(search=0)
+    pd.testing.assert_frame_equal(old.table("tuned"), scores)
 
 
 def test_saved_stats_go_on_from_the_middle_of_their_fit(old):

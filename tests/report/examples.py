@@ -41,6 +41,8 @@ def analysed(result, sequential=None, **settings):
         references=references or None,
         normalised=result.metadata.normalised,
         sequential=sequential,
+        evaluations=result.tables.evaluations,
+        withheld=[each.plain for each in result.metadata.withheld],
     )
 
 

@@ -13,6 +13,7 @@ def sections(result, **settings):
     """The text of each section of the page, in order."""
     analysis = analysed(result, **settings)
     page = render_page(result, analysis, plan_charts(result, analysis))
+    page = re.sub(r'<div class="tools">.*?</div>', "", page, flags=re.DOTALL)
     found = re.findall(r'<section id="section-(\w+)">(.*?)</section>', page, re.DOTALL)
     return {name: unescape(" ".join(re.sub("<.*?>", " ", html).split())) for name, html in found}
 

@@ -67,7 +67,8 @@ def test_charts_appear_only_where_there_is_data():
     suite = {"aggregates", "profiles", "sample_efficiency", "improvement"}
     assert set(planned(trained(["a", "b"], ["x", "y"], runs=2, suite=True))) == curves | suite
     extras = {"regret", "policies", "tuning_history", "tuning_importances", "sweep_optql"}
-    assert set(planned(with_everything())) == curves | extras
+    of_two_factors = {"effects_optql", "interactions_optql", "gains_optql"}
+    assert set(planned(with_everything())) == curves | extras | of_two_factors
 
 
 def test_keys_are_safe_file_stems(hostile):
@@ -202,7 +203,8 @@ def test_tuning_sweeps_and_policies_show_their_facts():
     charts, (study,) = planned(result), result.metadata.tuning
     (best,) = marks(charts["tuning_history"], Line)
     assert best.y[-1] == max(t.score for t in study.trials if t.state == "complete")
-    complete, pruned, chosen, rerun = marks(charts["tuning_history"], Points)
+    complete, pruned, rerun, chosen = marks(charts["tuning_history"], Points)
+    assert [line.at for line in marks(charts["tuning_history"], ReferenceLine)] == [16]
     assert (rerun.x, list(rerun.y)) == ([16], [401.5])
     assert (len(complete.x), len(pruned.x), chosen.x) == (12, 4, [16])
     assert marks(charts["tuning_importances"], Bars)[0].lengths == [0.8, 0.2]

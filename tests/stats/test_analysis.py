@@ -33,7 +33,8 @@ def test_a_verdict_names_the_winner_with_gap_interval_n_and_p():
     assert verdict.headline == "ppo is better than a2c"
     assert verdict.detail == (
         "The mean score of ppo is 5.00 above that of a2c (unadjusted 95% interval of the gap 2.16 "
-        "to 7.84; n = 10 each; corrected p = 0.0017)."
+        "to 7.84; n = 10 each; corrected p = 0.0017). This is assuming these runs show how often "
+        "each agent fails: a failure that none of 10 runs showed could still affect 26% of runs."
     )
 
 
@@ -317,7 +318,7 @@ def test_the_bounds_of_a_score_do_not_clip_the_optimality_gap():
 def test_a_task_that_reverses_the_suites_verdict_is_named():
     scores = frame(a={"x": TEN + 100, "y": TEN}, b={"x": TEN, "y": TEN + 20})
     found = analyse(scores, quick(), normalised=True)
-    assert found.verdicts[0].headline == "a is better than b"
+    assert found.verdicts[0].headline == "a is better than b on these tasks"
     assert "Single tasks reverse the suite's verdict: b is better than a on y." in found.notes
     assert not any("reverse" in note for note in analyse(scores, quick()).notes)
 

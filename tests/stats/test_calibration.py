@@ -5,7 +5,7 @@ import math
 import pytest
 from pytest import approx
 
-from benchmarks import calibration
+from benchmarks import calibration, threats
 
 
 def near(rate, trials):
@@ -43,3 +43,14 @@ def test_the_sequential_design_finds_a_gap_of_one_sd():
     power, runs = calibration.sequential_winners([[each] for each in calibration.ONE_SD_APART], 100)
     assert power == near(0.88, 100)
     assert runs == approx(16, abs=2)
+
+
+@pytest.mark.slow
+def test_searches_as_units_undo_the_luck_of_tuning():
+    assert threats.tuning("normal", 200, searches=1) == near(0.51, 200)
+    assert threats.tuning("normal", 200, searches=5) == near(0.041, 200)
+
+
+@pytest.mark.slow
+def test_a_suite_is_no_guide_to_new_tasks():
+    assert threats.new_tasks("normal", 200, 5) == (near(0.42, 200), near(0.05, 200))

@@ -5,6 +5,7 @@ from scipy import stats
 
 from rlverdict.common.errors import UserError
 from rlverdict.stats import StatisticsSettings, analyse
+from rlverdict.stats.study import Study
 from tests.stats.frames import quick
 
 
@@ -58,3 +59,9 @@ def test_what_cannot_be_paired_is_refused():
         pair(frame(a=[1, 2, 3], b=[1, 2]))
     with pytest.raises(UserError, match="unpaired"):
         StatisticsSettings.parse({"paired": True, "test": "mann_whitney"})
+
+
+def test_runs_that_are_numbered_by_their_scores_cannot_be_paired():
+    scores, settings = frame(a=[1, 2, 3], b=[2, 3, 5]), StatisticsSettings(paired=True)
+    with pytest.raises(UserError, match="those of 'b' have no labels"):
+        Study(scores, settings, unlabelled=["b"])

@@ -191,3 +191,12 @@ def test_a_verdict_keeps_the_runs_of_its_look_apart_from_those_of_its_estimate()
     assert "overstate" not in words["a", "c"]
     assert "overstate" in words["a", "e"]
     assert "Still undecided after 5 of 5 looks" in words["a", "b"]
+
+
+def test_a_task_with_a_winner_is_not_called_undecided():
+    scores = frame(a={"x": RUNS + 50, "y": RUNS + 50}, b={"x": RUNS, "y": RUNS})
+    state = decide_sequentially(scores, DESIGN, normalised=True)
+    found = analyse(scores, DESIGN, normalised=True, sequential=state)
+    assert set(found.pairs["verdict"]) == {"better"} and "Still undecided" not in str(
+        found.verdicts
+    )

@@ -19,9 +19,15 @@ NEEDS = {
     "ppo": {"n_steps": 64, "k_epochs": 4, "learning_rate": 3e-3},
     "a2c": {"learning_rate": 3e-3},
     "dqn": {"target_update_interval": 50, "learning_rate": 1e-3},
+    "pqn": {"n_envs": 2, "n_steps": 16, "k_epochs": 2, "learning_rate": 3e-3},
     "sac": {
         **{"learning_rate": 3e-3, "batch_size": 32, "tau": 0.1, "train_freq": 8, "ent_coef": 0.01},
         **{"learning_starts": 400, "n_critics": 1},
+        **{net: {"hidden_sizes": [16]} for net in ("policy_net_kwargs", "q_net_kwargs")},
+    },
+    "td3": {
+        **{"learning_rate": 1e-2, "batch_size": 32, "tau": 0.5, "train_freq": 4},
+        **{"learning_starts": 400, "action_noise": "normal", "action_noise_std": 1},
         **{net: {"hidden_sizes": [16]} for net in ("policy_net_kwargs", "q_net_kwargs")},
     },
 }

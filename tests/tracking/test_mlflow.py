@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 from rlverdict.agents import Budget
 from rlverdict.engine.jobs.curves import thinned_curves
+from rlverdict.store.fingerprint import digest
 from rlverdict.tracking.database import Database
 from rlverdict.tracking.process import _Relay
 from tests.engine.study import has_ended, wait_until
@@ -52,6 +53,12 @@ def runs_in(output_dir):
         runs.append(run)
     children = [run for run in runs if "mlflow.parentRunId" in run["tags"]]
     return [run for run in runs if run not in children], children
+
+
+def hundredths(episodes, budget):
+    width = budget // 100
+    means = episodes.groupby(-(-episodes["step"] // width) * width)["return"].mean()
+    return means.reindex(range(means.index[0], budget + 1, width)).ffill().reset_index()
 
 
 def repeated_points(output_dir):
@@ -87,12 +94,14 @@ def test_the_mirror_follows_a_failure_a_rerun_and_a_move(study, project):
         child = by_name[f"{agent} #{run} on Walk"]
         own = episodes[(episodes["agent"] == agent) & (episodes["run"] == run)]
         assert child["tags"]["mlflow.parentRunId"] == parent["id"]
+        assert (project.output_dir / child["tags"]["folder"] / "manifest.json").is_file()
+        below = Path(child["artifacts"]).relative_to(moved)
+        assert (project.output_dir / below / "policy" / "MLmodel").is_file()
         assert "failure" not in child["tags"]
         assert child["params"]["rate"] == ("0.5" if agent == HOSTILE else "0.3")
         assert child["metrics"]["score"] == [(0, score)]
         assert [step for step, _ in child["metrics"]["evaluation_return"]] == [100, 200, 300]
-        # No hundredth of this budget holds two episodes, so nothing is averaged.
-        np.testing.assert_array_equal(child["metrics"]["train_return"], own[["step", "return"]])
+        np.testing.assert_allclose(child["metrics"]["train_return"], hundredths(own, 300))
     assert len(by_name[f"{HOSTILE} #0 on Walk"]["metrics"]) == 6 + 4
     assert repeated_points(project.output_dir) == []
 
@@ -115,11 +124,8 @@ def test_curves_are_live_and_a_killed_command_is_closed_and_filled_in(study, pro
     project.run(tracking=True)
     parents, [child] = runs_in(project.output_dir)
     assert [run["status"] for run in (*parents, child)] == ["KILLED", "FINISHED", "FINISHED"]
-    episodes = project.table("episodes")
-    hundredths = episodes.groupby((episodes["step"] - 1) // 30).agg(
-        {"step": "max", "return": "mean"}
-    )
-    np.testing.assert_allclose(child["metrics"]["train_return"], hundredths)
+    expected = hundredths(project.table("episodes"), 3000)
+    np.testing.assert_allclose(child["metrics"]["train_return"], expected)
     assert repeated_points(project.output_dir) == []
 
 
@@ -188,9 +194,50 @@ def command(project, database, monkeypatch):
             mirror.finished("run", "run", {}, curves or {}, {}, None)
             meanwhile(mirror.client)
             mirror.close(status, f"stamp of {name}")
-        return mirror.children["run"].id
+        return mirror.children[digest("run")].id
 
     return log
+
+
+def test_variants_that_share_a_run_and_its_scores_are_each_logged(study, project, database):
+    study.write(eval_envs={name: {"constructor": "toys.Walk"} for name in "ab"})
+    project.run(tracking=True)
+    logged = {
+        c["params"]["env"]: c["metrics"]["score"][0][1] for c in runs_in(project.output_dir)[1]
+    }
+    assert logged == pytest.approx(project.table("scores").set_index("env")["score"].to_dict())
+
+
+def test_a_deleted_experiment_stays_deleted(project, database, command):
+    from mlflow import MlflowClient
+
+    client, first = MlflowClient(f"sqlite:///{database}"), command("a")
+    client.delete_experiment("1")
+    assert command("a") == command("a") != first
+    assert {each.name for each in client.search_experiments()} == {"Default", "a (2)"}
+
+
+def test_any_command_closes_the_runs_of_a_dead_one_but_not_of_a_live_one(project, command):
+    from rlverdict.tracking.mirror import Mirror
+
+    dead, live = (Mirror(str(project.output_dir), name) for name in ("dead", "live"))
+    with live._lock:
+        with dead._lock:
+            dead.open("compare", {})
+            live.open("compare", {})
+        command("other")
+    assert [run["status"] for run in runs_in(project.output_dir)[0][:2]] == ["KILLED", "RUNNING"]
+
+
+@pytest.mark.parametrize("uri", ["postgresql://db/x", "mysql+pymysql://db/x", "sqlite:///x.db"])
+def test_artifacts_of_any_database_go_under_output_dir(tmp_path, monkeypatch, uri):
+    from rlverdict.tracking import connection
+
+    client = Mock(**{"get_experiment_by_name.return_value": None})
+    monkeypatch.setattr(connection, "MlflowClient", lambda uri: client)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    connection.Connection(tmp_path).experiment_id("a")
+    assert client.create_experiment.call_args.args[1] == (tmp_path / "mlartifacts/a").as_uri()
 
 
 def test_points_that_sql_cannot_hold_are_logged(project, command):
@@ -211,7 +258,7 @@ def test_last_commands_are_trusted_until_someone_else_changes_the_database(
 
     known = Database(project.output_dir).last_commands
     first, second = command("a"), command("b")
-    assert known() == {"a": ["1", "stamp of a"], "b": ["2", "stamp of b"]}
+    assert {k: stamp for k, (_, stamp) in known().items()} == {k: f"stamp of {k}" for k in "ab"}
     command("b", status="FAILED")
     assert list(known()) == ["a"]
     command("b", meanwhile=lambda client: client.delete_run(first))
@@ -251,7 +298,7 @@ def test_a_refused_experiment_leaves_no_trace_in_mlflow(study, project):
 )
 def test_a_refused_message_is_dropped_and_an_undelivered_one_kept(error, logged, left):
     relay = _Relay(io.StringIO())
-    relay.mirror = Mock(link="link", **{"finished.side_effect": error})
+    relay.mirror = Mock(page="page", **{"finished.side_effect": error})
     relay.backlog.extend([{"kind": "finished"}, {"kind": "reported"}])
     relay.backlog.append({"kind": "close", "status": "FINISHED", "stamp": "complete"})
     relay.work_off_backlog()
@@ -270,4 +317,5 @@ def test_a_live_curve_is_the_start_of_the_final_one(unit, lengths, share):
     points = live.get("train_return", [])
     assert points == final[: len(points)]
     assert len(final) <= 100
-    assert final[-1][0] == ends[-1]
+    common = {-(-k * budget.amount // 100) for k in range(1, 101)}
+    assert [step for step, _ in final] == sorted(step for step in common if step >= final[0][0])

@@ -10,7 +10,13 @@ from tests.tuning.studies import ECHO, TOYS, UNIT, checked, experiment
 GRID = {"train_env": "rlverdict/GridWorld-v0", "horizon": 10}
 BALL = {"train_env": "rlverdict/BallBenchmark-v0", "horizon": 10}
 PENDULUM = {"train_env": "Pendulum-v1"}
-TASKS = {"rs_ucbvi": BALL, "rs_kernel_ucbvi": BALL, "adaptive_ql": BALL, "sac": PENDULUM}
+TASKS = {
+    "rs_ucbvi": BALL,
+    "rs_kernel_ucbvi": BALL,
+    "adaptive_ql": BALL,
+    "sac": PENDULUM,
+    "td3": PENDULUM,
+}
 NOT_LEARNERS = {"random", "value_iteration", "mbqvi"}
 ONE_HOT = {"feature_map_fn": "rlverdict.agents.linear.features.OneHotFeatures"}
 

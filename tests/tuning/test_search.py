@@ -150,3 +150,11 @@ def test_a_torn_journal_is_mended_and_a_damaged_one_named(tmp_path):
     path.write_bytes(b"rubbish\n" + content)
     with pytest.raises(UserError, match=f"{path.name} is damaged"):
         tuned(tmp_path, spec)
+
+
+@pytest.mark.parametrize("listed", [{}, {"search_space": {"idle": [0.5, 1, 1.0, True]}}])
+def test_choices_that_python_takes_for_one_are_distinct_trials(tmp_path, listed):
+    search = {"search": {"x": [0.3], "idle": [0.5, 1, 1.0, True, 1.0]}}
+    spec = experiment(search, sampler_method="grid", n_trials=9, sampler_kwargs=listed)
+    tried = [repr(trial.parameters["idle"]) for trial in tuned(tmp_path, spec).metadata.trials]
+    assert sorted(tried) == ["0.5", "1", "1.0", "True"]

@@ -12,6 +12,8 @@ from tests.tuning import toys
 from tests.tuning.studies import ECHO, TOYS, UNIT, engine_in, experiment, summary, tuned
 from tests.tuning.toys import height
 
+pytestmark = pytest.mark.slow
+
 DERIVED = {"agent_class": f"{TOYS}.Derived", "search": {}}
 THREE_POINTS = {"search": {"x": [0.0, 0.3, 1.0]}}
 SUITE = {

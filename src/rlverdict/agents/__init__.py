@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from rlverdict.agents.deep.off_policy import OffPolicyAgent
     from rlverdict.agents.deep.on_policy import OnPolicyAgent
     from rlverdict.agents.deep.ppo import PPOAgent
+    from rlverdict.agents.deep.pqn import PQNAgent
     from rlverdict.agents.deep.sac import SACAgent
+    from rlverdict.agents.deep.td3 import TD3Agent
     from rlverdict.agents.linear.ace import ACEAgent
     from rlverdict.agents.linear.lsvi_ucb import LSVIUCBAgent
     from rlverdict.agents.metric.adaptive_ql import AdaptiveQLAgent
@@ -42,11 +44,13 @@ __all__ = [
     "OnPolicyAgent",
     "OptQLAgent",
     "PPOAgent",
+    "PQNAgent",
     "QLearningAgent",
     "RSKernelUCBVIAgent",
     "RSUCBVIAgent",
     "RandomAgent",
     "SACAgent",
+    "TD3Agent",
     "Transition",
     "UCBVIAgent",
     "ValueIterationAgent",

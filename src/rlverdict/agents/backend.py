@@ -1,7 +1,7 @@
 """The one place where faster code can take over an agent's collecting and updating."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import methodcaller
 from typing import Any
@@ -21,8 +21,6 @@ class Backend:
     of `advance`. It does not keep the agent, because a cycle would hold on to a finished run.
     """
 
-    implementation: Mapping[str, str] = {"update": "torch", "environment": "python"}
-
     def __init__(self, cautions: Sequence[str] = ()) -> None:
         self.cautions = list(cautions)
         """A line for each fast path that an edit or a patch has ruled out."""
@@ -30,6 +28,16 @@ class Backend:
     def __reduce__(self) -> tuple[Any, ...]:
         """It loads as None, and the agent then chooses again."""
         return type(None), (), None  # with a state, which `store.pickling` expects
+
+    def implementation(self, agent: Any) -> dict[str, str]:
+        return {"update": "torch", "environment": "python"}
+
+    def why_torch(self, agent: Any) -> tuple[str, bool]:
+        """Why its gradient steps are not compiled, and whether `compile: true` would help."""
+        return "", False
+
+    def prepare(self, agent: Any) -> None:
+        """Refuse now what the first update would."""
 
     def collect(self, agent: Any, limit: Limit) -> None:
         """Play until `limit`, or until a rollout is full."""
@@ -45,11 +53,14 @@ class Backend:
 
     # Single operations on the networks, for steps that are taken in Python
 
+    def gradient_step(self, agent: Any, step: Callable[[Any], Any], batch: Any) -> Any:
+        return step(batch)
+
     def outputs(self, agent: Any, network: Any, rows: NDArray[Any]) -> NDArray[Any]:
         return agent._through(network, rows)
 
-    def best_action(self, agent: Any, row: NDArray[Any]) -> int:
-        return agent._best(row)
+    def best_action(self, agent: Any, row: NDArray[Any], mask: NDArray[Any] | None = None) -> int:
+        return agent._best(row) if mask is None else agent._best(row, mask)
 
     def move_target(self, agent: Any) -> None:
         agent._move_target()

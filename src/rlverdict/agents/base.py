@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -12,9 +13,10 @@ from pydantic import Field
 from rlverdict.agents.budget import Budget, Limit
 from rlverdict.agents.history import Diverged, History
 from rlverdict.agents.training_env import TrainingEnv, Transition
+from rlverdict.agents.wrapped_policy import WrappedPolicy
 from rlverdict.common.errors import UserError
 from rlverdict.common.model import FrozenModel
-from rlverdict.envs import making
+from rlverdict.envs import making, roles
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -83,7 +85,7 @@ class Agent:
         self.history = History()
         self.envs: list[TrainingEnv] = []
         self._horizon: int | None = self.settings.horizon
-        self.env_factory = env_factory or making.env_factory(env)
+        self.env_factory = env_factory or partial(_metered, making.env_factory(env))
         self.env = self._train_on(env if env_factory else self.env_factory())
         self._require("observation", self.env.observation_space, self.observation_spaces)
         self._require("action", self.env.action_space, self.action_spaces)
@@ -199,6 +201,10 @@ class Agent:
     def next_env_seed(self) -> int:
         return int(self._env_seeds.spawn(1)[0].generate_state(1)[0] >> 1)
 
+    def _with_wrappers(self, module: Any) -> Any:
+        """A stored policy's torch module takes the task's own observations, as `policy` does."""
+        return self.policy.before(module) if isinstance(self.policy, WrappedPolicy) else module
+
     def _train_on(self, env: gym.Env) -> TrainingEnv:
         self.envs.append(TrainingEnv(env, self.history, self.next_env_seed(), self._horizon))
         return self.envs[-1]
@@ -210,3 +216,8 @@ class Agent:
                 f"{type(self).__name__} needs a {wanted} {kind} space, "
                 f"but this environment's is {type(space).__name__}."
             )
+
+
+def _metered(make: making.EnvFactory) -> gym.Env:
+    env = make()
+    return roles.for_training(env, roles.sorted_out(env))

@@ -46,7 +46,7 @@ class GreedyAgent(Agent):
         self._policy = {name: np.array(array) for name, array in arrays.items()}
 
     def _derive_policy(self) -> Arrays:
-        """Arrays that later learning does not change; by default, those of `table_policy`."""
+        """Arrays that later learning does not change; usually those of `_table_policy`."""
         raise NotImplementedError
 
     def _greedy_actions(self, h: int) -> NDArray[Any]:

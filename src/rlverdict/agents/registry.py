@@ -15,7 +15,9 @@ BUILT_IN_AGENTS = {
     "ppo": "rlverdict.agents.deep.ppo.PPOAgent",
     "a2c": "rlverdict.agents.deep.a2c.A2CAgent",
     "dqn": "rlverdict.agents.deep.dqn.DQNAgent",
+    "pqn": "rlverdict.agents.deep.pqn.PQNAgent",
     "sac": "rlverdict.agents.deep.sac.SACAgent",
+    "td3": "rlverdict.agents.deep.td3.TD3Agent",
     "ace": "rlverdict.agents.linear.ace.ACEAgent",
 }
 

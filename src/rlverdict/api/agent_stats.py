@@ -130,7 +130,7 @@ class AgentStats(Arguments):
     def save(self, filename: str | Path | None = None) -> Path:
         """Write the settings, and where the runs are, to a `.pickle` file, and return its path.
         A name is relative to `output_dir` if one was given, else to the current folder."""
-        path = Path(self.output_dir, "stats") if filename is None else filename
+        path = Path(self.output_dir, "stats").resolve() if filename is None else filename
         return saving.save(self, self._state.names_files_from / path)
 
     @classmethod

@@ -9,12 +9,16 @@ from typing import Any
 from rlverdict.api.seeding import default_seed
 from rlverdict.api.state import State
 from rlverdict.common.names import slug
+from rlverdict.config.document import KWARG_GROUPS
 from rlverdict.config.environment import short_name
 
 
 @dataclass(eq=False, repr=False)
 class Arguments:
-    """Users may assign to these at any time, so each call reads them afresh."""
+    """Users may assign to these at any time, so each call reads them afresh.
+
+    A new `output_dir` applies to what is saved from then on; the runs stay where they are.
+    """
 
     agent_class: Any
     train_env: Any
@@ -47,7 +51,7 @@ class Arguments:
     """Files, globs or `$VARIABLE`s that the runs read, but whose changes should retrain nothing."""
 
     def __post_init__(self) -> None:
-        for group in ("init_kwargs", "fit_kwargs", "policy_kwargs"):
+        for group in KWARG_GROUPS:
             setattr(self, group, dict(getattr(self, group) or {}))
         self.seed = default_seed() if self.seed is None else self.seed
         if self.agent_name is None:

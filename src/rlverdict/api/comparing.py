@@ -2,7 +2,8 @@
 
 import html
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,13 +13,16 @@ from rlverdict import report
 from rlverdict.api.agent_stats import AgentStats
 from rlverdict.api.fitting import describe_failures, finish_together
 from rlverdict.api.multiple_stats import MultipleStats
-from rlverdict.api.planning import group_of, runs_to_score
+from rlverdict.api.planning import experiment_of, group_of, runs_to_score
 from rlverdict.common.errors import UserError
 from rlverdict.engine.fitted import sound_manifest
-from rlverdict.engine.tabulate import evaluations_of, scores_of
+from rlverdict.engine.metadata import metadata_of_runs
+from rlverdict.engine.tabulate import Finished, evaluations_of, scores_of
 from rlverdict.results.metadata import AgentMetadata, EnvMetadata, GroupMetadata, ResultMetadata
 from rlverdict.results.tables import Result, Tables, table
+from rlverdict.stats import StatisticsSettings
 from rlverdict.stats.analysis import Analysis, analyse
+from rlverdict.store.records import shared_optimum
 
 
 class Returns(pd.DataFrame):
@@ -81,7 +85,10 @@ def compare_policies(
         played = evaluations_of(finished[stats])
         is_final = played["spent"] == played.groupby("run")["spent"].transform("max")
         returns[name] = played[is_final].groupby("episode")["return"].mean()
-    returns.analysis = analyse(scores)
+    withheld = _withheld(named, finished, env)
+    are_costs = any(experiment_of(stats).statistics.lower_is_better for stats in named.values())
+    settings = StatisticsSettings(lower_is_better=are_costs)
+    returns.analysis = analyse(scores, settings, withheld=withheld)
     if plot:
         result = Result(Tables(scores), _facts(named, env))
         _draw(report.plan_scores_chart(result, returns.analysis), fignum, show)
@@ -142,6 +149,22 @@ def _named(given: AgentStats | Sequence[AgentStats]) -> dict[str, AgentStats]:
     return named
 
 
+def _withheld(
+    named: dict[str, AgentStats], finished: Mapping[AgentStats, Finished], env: str
+) -> list[tuple[str, list[str], str]]:
+    """What the runs' metadata withholds, under the names that are compared here."""
+    groups = {
+        name: replace(finished[stats][0][0].group, agent=name, env=env)
+        for name, stats in named.items()
+    }
+    renamed = [
+        (replace(run, group=groups[name]), outcome)
+        for name, stats in named.items()
+        for run, outcome in finished[stats]
+    ]
+    return [each.plain for each in metadata_of_runs(renamed)["withheld"]]
+
+
 def _episodes(agent: str, env: str, run: int, rewards: Any) -> pd.DataFrame:
     numbers = np.arange(len(rewards))
     columns = {"episode": numbers, "step": numbers + 1, "return": rewards}
@@ -150,9 +173,11 @@ def _episodes(agent: str, env: str, run: int, rewards: Any) -> pd.DataFrame:
 
 def _facts(named: dict[str, AgentStats], env: str) -> ResultMetadata:
     groups = [
-        GroupMetadata(agent=name, env=env, optimal_return=sound_manifest(folder).optimal_return)
+        GroupMetadata(
+            agent=name, env=env, optimal_return=shared_optimum(map(sound_manifest, folders))
+        )
         for name, stats in named.items()
-        for folder in stats._state.run_folders[:1]
+        if (folders := stats._state.run_folders)
     ]
     agents = [AgentMetadata(name=name) for name in named]
     return ResultMetadata(name=env, agents=agents, envs=[EnvMetadata(name=env)], cells=groups)

@@ -34,7 +34,8 @@ def parse_experiment_config(
     """The seed and an unfitted `AgentStats` for each agent and environment of an experiment file.
 
     `n_fit` defaults to the file's, else 4. Runs are stored under `output_base_dir`, and each
-    `output_dir` is a new `<output_base_dir>/<experiment>/<agent>/<k>`.
+    `output_dir` is a new `<output_base_dir>/<experiment>/<agent>/<k>`. Of the file's
+    `statistics`, only `lower_is_better` is taken, and scores always come from evaluation.
     """
     experiment, base = load_experiment(Path(path)), Path(output_base_dir).resolve()
     if experiment.offpolicy is not None:
@@ -55,9 +56,11 @@ def parse_experiment_config(
 
 def stats_of(experiment: Experiment, group: RunGroup, n_fit: int, store: Path) -> AgentStats:
     recipe, evaluation = group.recipe, group.evaluation
+    if recipe.script:
+        raise UserError(f"'{group.agent}' is a script, which only the compare pipeline can run.")
     stats = AgentStats(
         recipe.agent_class,
-        {**dict(recipe.env), "name": group.env},
+        {**dict(recipe.env), "name": group.task},
         evaluation.env,
         evaluation.horizon,
         recipe.init_kwargs,
@@ -73,6 +76,8 @@ def stats_of(experiment: Experiment, group: RunGroup, n_fit: int, store: Path) -
         ignore_inputs=group.ignore_inputs,
     )
     stats._state.more_keys = {key: getattr(experiment, key) for key in _KEYS_OF_EVERY_RUN}
+    if experiment.statistics.lower_is_better:
+        stats._state.more_keys["statistics"] = {"lower_is_better": True}
     stats._state.code_folders = group.folders
     return stats
 

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from rlverdict.api.arguments import Arguments
 from rlverdict.api.planning import options_of
-from rlverdict.config.options import RunOptions
 from rlverdict.engine.jobs.job import Job
 from rlverdict.engine.tabulate import Finished
 from rlverdict.lifecycle.command import open_command
@@ -24,11 +23,12 @@ def finish_together(
     after_each: Callable[[Stats], None] = lambda stats: None,
 ) -> dict[Stats, Finished]:
     """Those that share a store and a launcher share the workers too."""
-    groups: dict[RunOptions, list[Stats]] = defaultdict(list)
+    groups: dict[str, list[Stats]] = defaultdict(list)
     for stats in runs:
-        groups[options_of(stats, n_jobs)].append(stats)
+        groups[options_of(stats, n_jobs).model_dump_json()].append(stats)
     finished: dict[Stats, Finished] = {}
-    for options, group in groups.items():
+    for group in groups.values():
+        options = options_of(group[0], n_jobs)
         name = ", ".join(dict.fromkeys(stats.agent_name for stats in group))[:200]
         with open_command(options) as command:
             command.track(name, "compare" if evaluate else "fit", {})

@@ -33,7 +33,7 @@ class MultipleStats:
 
     def _save(self, stats: AgentStats) -> None:
         is_shared = sum(other.output_dir == stats.output_dir for other in self.allstats) > 1
-        stats.save(Path(stats.output_dir, stats.identifier) if is_shared else None)
+        stats.save(Path(stats.output_dir, stats.identifier).resolve() if is_shared else None)
 
     def __repr__(self) -> str:
         return f"MultipleStats({self.allstats!r})"

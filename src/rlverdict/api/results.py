@@ -1,7 +1,7 @@
 """The stored results of experiments, as tables and `AgentStats`."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +41,8 @@ def load_experiment_results(
 
     Takes one folder and one name, one folder and several names, or two lists of equal length.
     Returns `experiment_dirs`, `agent_list`, and by agent: `stats`, `dataframes` and `data_dir`.
-    An agent's name that two experiments share becomes `<experiment>/<agent>`.
+    An agent's name that two experiments share becomes `<experiment>/<agent>`. `stats` is None for
+    a script, and for an agent that was tuned in several searches.
     """
     names = [experiment_name] if isinstance(experiment_name, str | Path) else list(experiment_name)
     folders = [output_dir] * len(names) if isinstance(output_dir, str | Path) else list(output_dir)
@@ -120,16 +121,22 @@ def _stored_stats(base: Path, metadata: ResultMetadata) -> dict[tuple[str, str],
     listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
     code_folders = tuple(map(Path, dict.fromkeys(listed)))
     experiment.look_in(code_folders)
-    groups = {(group.agent, group.env): group for group in groups_of(experiment)}
+    # An `AgentStats` has one class and one set of settings.
+    several = {study.agent for study in metadata.tuning if study.search}
+    groups = defaultdict(list)
+    for group in groups_of(experiment):
+        if group.is_built_here and group.agent not in several:
+            groups[group.agent, group.task].append(group)
     stats: dict[tuple[str, str], AgentStats] = {}
-    for folder in (RunStore.under(base).root / name for name in metadata.run_folders):
-        if (folder / MANIFEST).exists():
-            manifest = sound_manifest(folder)
-            key = manifest.agent, manifest.env
-            if key not in stats:
+    for folder in (
+        RunStore.under(base).root / name for name in dict.fromkeys(metadata.run_folders)
+    ):
+        manifest = sound_manifest(folder) if (folder / MANIFEST).exists() else None
+        for group in groups[manifest.agent, manifest.env] if manifest else ():
+            assert manifest
+            if (key := (group.agent, group.env)) not in stats:
                 recipe = AgentConfig.parse(from_json(manifest.recipe))  # with what tuning chose
-                group = replace(groups[key], recipe=recipe)
-                stats[key] = stats_of(experiment, group, 1, base)
+                stats[key] = stats_of(experiment, replace(group, recipe=recipe), 1, base)
             stats[key]._state.spent, stats[key]._state.is_loaded = manifest.until, True
             stats[key]._state.run_folders.append(folder)
     return stats

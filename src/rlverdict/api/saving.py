@@ -11,12 +11,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
 from rlverdict.api.arguments import Arguments
 from rlverdict.api.state import State
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import write_whole
+from rlverdict.common.model import FrozenModel
 from rlverdict.common.names import folder_name
 from rlverdict.results.metadata import FORMAT_VERSION, refuse_newer_format
 from rlverdict.store.detaching import load_detached
@@ -50,7 +50,7 @@ def save(stats: Arguments, path: Path) -> Path:
     root = RunStore.under(state.store).root
     in_use = {"run_folders": [run.relative_to(root).as_posix() for run in state.run_folders]}
     # Where `rlverdict prune` looks for the runs that it must keep.
-    name = f"{state.identifier}-{digest(relative(state.store), path.parent.name, path.name)[:8]}"
+    name = f"{state.identifier}-{digest(Path(os.path.relpath(path, state.store)).as_posix())[:8]}"
     plan = state.store / "05_model_input" / name / "plan.json"
     write_whole(plan, json.dumps(in_use).encode())
     return path
@@ -115,8 +115,8 @@ def _fields_of(instance: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, BaseModel):
+    if isinstance(value, FrozenModel):
         value = dict(value)
-    if isinstance(value, dict):
+    if type(value) is dict:
         return {key: _plain(item) for key, item in value.items()}
     return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value

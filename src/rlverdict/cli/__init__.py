@@ -3,8 +3,11 @@
 import click
 
 from rlverdict import __version__
+from rlverdict.cli.bundles import export, reproduce
+from rlverdict.cli.merge import merge
 from rlverdict.cli.new import new
 from rlverdict.cli.pipelines import run, viz
+from rlverdict.cli.status import status
 from rlverdict.cli.store import mlflow, prune, runs
 
 
@@ -22,5 +25,5 @@ def cli() -> None:
     """Which reinforcement-learning agent is better, and how sure can you be?"""
 
 
-for _command in (new, run, viz, mlflow, runs, prune):
+for _command in (new, run, status, viz, mlflow, runs, prune, merge, export, reproduce):
     cli.add_command(_command)

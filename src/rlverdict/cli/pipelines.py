@@ -3,6 +3,7 @@
 import os
 import tomllib
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,14 @@ def viz(ctx: click.Context, params: str, env: str | None, port: int) -> None:
     from kedro_viz.api.rest.responses.version import get_static_version_response
     from kedro_viz.server import load_and_populate_data
 
+    from rlverdict.project.context import current_request
+    from rlverdict.project.workflow import last_run
+
     values: Any = _split_params(ctx, ctx.command.params[0], params)
     load_and_populate_data(folder, env, package_name=package, extra_params=values)
     # Or every visit would ask PyPI for the latest release, and hold the server up meanwhile.
     router.get_version_response = get_static_version_response
+    router.get_run_status_response = partial(last_run, current_request())
     click.echo(f"kedro-viz: http://127.0.0.1:{port}  (Ctrl-C stops it)")
     app = apps.create_api_app_from_project(folder)
     uvicorn.run(app, host="127.0.0.1", port=port, log_config=None)

@@ -7,7 +7,7 @@ from rlverdict.agents.history import StepRecord
 
 
 class EpisodeRecord(NamedTuple):
-    """A finished episode. It repeats no step: `step` is its length, `reward` its return."""
+    """A finished episode. `step` is its length, and `reward` its return."""
 
     episode: int
     step: int
@@ -30,7 +30,7 @@ class Collector:
 
     @property
     def wants_steps(self) -> bool:
-        """Steps are recorded, and compiled loops bypassed, only if some collector wants them."""
+        """Steps are recorded only if some collector wants them, since that slows training."""
         return type(self).step is not Collector.step
 
     def pre_training(self) -> None:

@@ -8,6 +8,9 @@ from rlverdict.common.installation import install_command
 
 Key = tuple[str | int, ...]
 
+BUDGET_WORDS = ("n_timesteps", "timesteps", "num_timesteps", "total_timesteps", "total_steps")
+"""Other programs' names for the budget. The nearest of our keys, `n_steps`, is something else."""
+
 _MOST_CHOICES_LISTED = 24
 
 
@@ -52,6 +55,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def unknown_key(key: str, known: Iterable[str]) -> SettingError:
     if str(key).isdigit():
         hint = "Inside {…} a comma starts a new key: write 0.99 and 50_000, not 0,99 and 50,000."
+    elif key in BUDGET_WORDS:
+        hint = "This is the budget: write budget: {steps: 50_000}, beside `agents` or in an agent."
     else:
         hint = did_you_mean(str(key), known) or "Remove it."
     return SettingError((key,), f"unknown key. {hint}")

@@ -20,6 +20,11 @@ def shipped_conf() -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parents[1] / "conf"
 
 
+def shipped_baselines() -> Path:
+    """The experiments that reproduce published results, each beside the scores that it gave."""
+    return shipped_conf() / "base" / "experiments" / "published"
+
+
 def shipped_schema() -> Path:
     """The experiment file's JSON Schema, which a wheel also carries."""
     return shipped_conf().parent / "docs" / "experiment.schema.json"
@@ -57,7 +62,9 @@ def _from_origin(origin: dict, extra: str) -> list[str]:
     if path and not path.exists():
         return []
     if vcs := origin.get("vcs_info"):
-        return [f"rlverdict[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+        # The pip that comes with Python 3.11 refuses a URL without a host here.
+        url = origin["url"].replace("file:///", "file://localhost/")
+        return [f"rlverdict[{extra}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"]
     if path is None:
         return [f"rlverdict[{extra}] @ {origin['url']}"]
     editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []

@@ -129,6 +129,9 @@ def first_fault(error: ValidationError, values: Any) -> SettingError:
         return SettingError(key, "needs at least one entry.")
     if fault["type"] in ("list_type", "tuple_type"):
         wanted = "should be a list, such as [a, b]"
+    for word in (f for f in rivals if f["type"] == "literal_error" and f is not fault):
+        if word["loc"][:-1] == fault["loc"][:-1]:  # as in `int | Literal["episode"]`
+            wanted += f" or {word['ctx']['expected']}"
     found = "nothing" if fault["input"] is None else reprlib.repr(fault["input"])
     return SettingError(key, f"{wanted[0].lower()}{wanted[1:]}, but found {found}.")
 

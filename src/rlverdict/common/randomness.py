@@ -15,6 +15,8 @@ def global_state() -> GlobalState:
     state: GlobalState = {"random": random.getstate(), "numpy": np.random.get_state()}
     if torch := sys.modules.get("torch"):
         state["torch"] = torch.get_rng_state().numpy()
+        if used := _used_gpu_generators(torch):
+            state["cuda"] = used
     return state
 
 
@@ -25,6 +27,7 @@ def has_drawn_since(before: GlobalState) -> bool:
         now["random"] != before["random"]
         or (words.tobytes(), place) != (earlier_words.tobytes(), earlier_place)
         or ("torch" in before and not np.array_equal(now["torch"], before["torch"]))
+        or now.get("cuda") != before.get("cuda")
     )
 
 
@@ -33,6 +36,11 @@ def set_global_state(state: GlobalState) -> None:
     np.random.set_state(state["numpy"])
     if "torch" in state and (torch := sys.modules.get("torch")):
         torch.set_rng_state(torch.tensor(state["torch"]))
+        _seed_gpus(torch)
+        for gpu, its_state in state.get("cuda", {}).items():
+            if gpu < torch.cuda.device_count():  # A checkpoint may come from another machine.
+                torch.cuda.init()  # or the seed, which torch has put off, would come after this
+                torch.cuda.set_rng_state(torch.tensor(its_state, dtype=torch.uint8), gpu)
 
 
 def seed_globals(seed: int) -> None:
@@ -40,6 +48,7 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
+        _seed_gpus(torch)
 
 
 @contextmanager
@@ -52,3 +61,19 @@ def borrowed_globals(seed: int | None = None) -> Iterator[None]:
         yield
     finally:
         set_global_state(before)
+
+
+def _seed_gpus(torch: Any) -> None:
+    """With the CPU's seed. It starts no CUDA: torch puts the call off until a GPU is first used."""
+    if torch.backends.cuda.is_built():  # Putting it off costs time.
+        torch.cuda.manual_seed_all(torch.initial_seed())
+
+
+def _used_gpu_generators(torch: Any) -> dict[int, list[int]]:
+    """The state of each that is not as `_seed_gpus` leaves it. So a run on the CPU resumes without
+    CUDA, even if its worker had used a GPU for another run."""
+    return {
+        gpu: generator.get_state().tolist()
+        for gpu, generator in enumerate(torch.cuda.default_generators)  # none until CUDA starts
+        if generator.get_offset() or generator.initial_seed() != torch.initial_seed()
+    }

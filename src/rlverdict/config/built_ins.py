@@ -14,6 +14,7 @@ OTHER_SPELLINGS: Mapping[str, Mapping[str, str]] = {
         "clip_range_schedule": "eps_clip_schedule",
         "n_epochs": "k_epochs",
     },
+    "pqn": {"n_epochs": "k_epochs"},
     "sac": {"entr_coef": "ent_coef"},
 }
 """Each agent's `Settings.other_spellings`; a test keeps the two alike."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
-from rlverdict.common.errors import SettingError
+from rlverdict.common.errors import BUDGET_WORDS, SettingError
 
 COMMON_MISTAKES = {
     **dict.fromkeys(
@@ -12,7 +12,7 @@ COMMON_MISTAKES = {
         "The number of seeds is n_fit, as in n_fit: 10.",
     ),
     **dict.fromkeys(
-        ("steps", "n_steps", "timesteps", "n_timesteps", "total_timesteps", "episodes"),
+        ("steps", "n_steps", "episodes", *BUDGET_WORDS),
         "Write budget: {steps: 50_000} or budget: {episodes: 500}.",
     ),
     **dict.fromkeys(("env", "env_id", "environment"), "Did you mean 'train_env'?"),
@@ -42,5 +42,6 @@ def refuse_environment_mistakes(values: Any, known: Collection[str]) -> None:
 
 
 def _unlike_any(values: Any, known: Collection[str]) -> Iterable[str]:
-    keys = map(str, values) if isinstance(values, dict) else ()
+    given = values if isinstance(values, dict) else ()
+    keys = (str(key) for key in given if key not in BUDGET_WORDS)
     return (key for key in keys if key.isidentifier() and not get_close_matches(key, known))

@@ -1,5 +1,6 @@
 """An experiment as it was written: mappings that remember the file and line of each key."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,13 @@ class Section(dict[Any, Any]):
         for key, value in values.items():
             section.put(key, value, origin)
         return section
+
+    @classmethod
+    def of(cls, value: Any, origin: Origin) -> Any:
+        """`value` with each of its dictionaries as a section."""
+        if isinstance(value, Mapping):
+            return cls.at(origin, **{key: cls.of(item, origin) for key, item in value.items()})
+        return [cls.of(item, origin) for item in value] if isinstance(value, list) else value
 
     def put(self, key: Any, value: Any, origin: Origin) -> None:
         """Keys keep their first place, and `origins` lists them in the order last given."""

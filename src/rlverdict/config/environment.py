@@ -1,24 +1,33 @@
 """An environment as an experiment names it."""
 
 import copy
-import importlib
 import os
-import sys
-from typing import Annotated, Any, Self
+import weakref
+from contextvars import ContextVar
+from typing import Annotated, Any, Literal, Self
 
 import gymnasium as gym
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from rlverdict.agents.sb3.detection import import_with_extra, is_vectorised
-from rlverdict.common.arguments import checked_arguments, match_arguments, parameters_of
+from rlverdict.agents.budget import Budget
+from rlverdict.agents.sb3.detection import import_with_extra
 from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.common.model import FrozenModel
+from rlverdict.config import making
 from rlverdict.config.common_mistakes import refuse_environment_mistakes
 from rlverdict.config.rlberry_names import our_name
 from rlverdict.envs.layers import layers
 from rlverdict.envs.making import gym_make, registered_spec
+from rlverdict.envs.probing import Profile, profile_of
+from rlverdict.envs.roles import is_known
 
-_OPTIONS_OF_MAKE = ("max_episode_steps", "disable_env_checker", "render_mode")
+_SIMULATORS = ("gymnasium.envs.", "rlverdict.", "ale_py.", "minatar.", "minigrid.")
+
+is_for_scripts = ContextVar("is_for_scripts", default=False)
+"""While an experiment is read whose agents all make their own environments."""
+
+_profiles: dict[int, Profile] = {}
+"""By the `id` of a spec, since a frozen model's copies would share an attribute."""
 
 
 Patterns = Annotated[
@@ -46,6 +55,9 @@ class Component(FrozenModel):
     """A dotted name, or the short name of a built-in."""
     params: dict[str, Any] = {}
     """Its arguments."""
+    role: Literal["task", "training"] | None = None
+    """For a wrapper: `task` if the rewards and episodes that it gives are the ones to score, and
+    `training` if they only help learning."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -58,6 +70,14 @@ class Component(FrozenModel):
             [(constructor, params)] = value.items()
             value = {"constructor": constructor, "params": params}
         return validate(value)
+
+    @property
+    def call(self) -> tuple[Any, dict[str, Any]]:
+        """What makes two the same, whatever their roles."""
+        return self.constructor, self.params
+
+    def resolved(self) -> Any:
+        return import_with_extra(our_name(self.constructor))
 
 
 class EnvSpec(FrozenModel):
@@ -97,7 +117,14 @@ class EnvSpec(FrozenModel):
     @classmethod
     def _as_registered(cls, env_id: str | None) -> str | None:
         # An id behind a module is checked when it is made, once that module can be found.
-        return env_id if env_id is None or ":" in env_id else registered_spec(env_id.strip()).id
+        if env_id is None or ":" in env_id:
+            return env_id
+        try:
+            return registered_spec(env_id.strip()).id
+        except UserError:
+            if is_for_scripts.get():
+                return env_id.strip()
+            raise
 
     @field_validator("constructor")
     @classmethod
@@ -106,12 +133,18 @@ class EnvSpec(FrozenModel):
 
     def __getstate__(self) -> dict[Any, Any]:
         """With the id's registration, which a worker lacks if a script made it."""
-        return super().__getstate__() | {"registration": gym.registry.get(self.id or "")}
+        known = {
+            "registration": gym.registry.get(self.id or ""),
+            "profile": _profiles.get(id(self)),
+        }
+        return super().__getstate__() | known
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         if registration := state.get("registration"):
             gym.registry.setdefault(registration.id, registration)
         super().__setstate__(state)
+        if profile := state.get("profile"):
+            self.adopt(profile)
 
     @property
     def label(self) -> str:
@@ -136,75 +169,60 @@ class EnvSpec(FrozenModel):
         with under_key("id" if self.id else "constructor"):
             return registered_spec(self.id).entry_point if self.id else self.constructor
 
-    def make(self, **more_params: Any) -> gym.Env:
-        """A new environment; of a vectorised one, a single copy."""
-        env, n_envs = self._make_bare({**self.params, **more_params})
-        for index, wrapper in enumerate(self.wrappers):
-            with under_key("wrappers", index):
-                wrap = import_with_extra(our_name(wrapper.constructor))
-                env = wrap(_suited_to(wrap, env), **checked_arguments(wrap, wrapper.params, skip=1))
-        if is_vectorised(type(env)):
-            from rlverdict.agents.sb3.vectorised import OneCopy
+    @property
+    def is_well_known(self) -> bool:
+        """Whether it is made only of classes whose behaviour is known without trying them."""
+        entry_point, wrapping = self.entry_point(), list[Any]()
+        if entry_point is copy.deepcopy:
+            *wrapping, entry_point = map(type, layers(self.params["x"]))
+        else:
+            registered = registered_spec(self.id).additional_wrappers if self.id else ()
+            wrapping = [each.entry_point for each in registered]
+        wrapping += [our_name(each.constructor) for each in self.wrappers]
+        return _name_of(entry_point).startswith(_SIMULATORS) and all(map(is_known, wrapping))
 
-            return OneCopy(env, n_envs)
-        # An id may be registered with a class. Importing its module makes that an input of the run.
-        for module in (type(layer).__module__ for layer in layers(env)):
-            if module in sys.modules and not module.startswith(("gymnasium.", "__main__")):
-                importlib.import_module(module)
-        return env
+    @property
+    def profile(self) -> Profile:
+        """What a few steps show. They are taken once, and the answer goes along to workers."""
+        if id(self) not in _profiles:
 
-    def _make_bare(self, params: dict[str, Any]) -> tuple[Any, int]:
-        entry_point = self.entry_point()
-        with under_key("id" if self.id else "constructor"):
-            constructor = import_with_extra(entry_point)
-        with under_key("params"):
-            if self.id is None:
-                env, n_envs = _constructed(constructor, checked_arguments(constructor, params))
-            else:
-                parameters, takes_any = parameters_of(constructor)
-                given = {**registered_spec(self.id).kwargs, **params}
-                also = [*_OPTIONS_OF_MAKE, *(given if takes_any else ())]
-                env, n_envs = gym_make(self.id, **match_arguments(parameters, given, also)), 1
-        if not (isinstance(env, gym.Env) or is_vectorised(type(env))):
-            raise UserError(f"{self.label} made a {type(env).__name__}, not a gymnasium.Env.")
-        return env, n_envs
+            def declared() -> Any:
+                return making.as_declared(making.with_own_params(self))[0]
+
+            self.adopt(Profile() if self.is_well_known else profile_of(declared))
+        return _profiles[id(self)]
+
+    def adopt(self, profile: Profile) -> None:
+        _profiles[id(self)] = profile
+        weakref.finalize(self, _profiles.pop, id(self), None)
+
+    def make(
+        self,
+        seed: int = 0,
+        for_scoring: bool = False,
+        trained: "EnvSpec | None" = None,
+        **more_params: Any,
+    ) -> gym.Env:
+        """A new environment. `seed` fixes whatever is drawn as it is built. `trained` is where the
+        policies come from that it is to score."""
+        of_policy = making.shared_with_policy(self, trained) if trained else ()
+        spec = (
+            self.model_copy(update={"params": self.params | more_params}) if more_params else self
+        )
+        return making.make(spec, self.profile, seed, for_scoring or bool(trained), of_policy)
+
+
+def _name_of(constructor: Any) -> str:
+    return (
+        constructor
+        if isinstance(constructor, str)
+        else f"{getattr(constructor, '__module__', '')}."
+    )
 
 
 def _is_dotted(name: Any) -> bool:
     parts = name.split(".") if isinstance(name, str) and name not in gym.registry else []
     return len(parts) > 1 and all(part.isidentifier() for part in parts)
-
-
-def _constructed(constructor: Any, arguments: dict[str, Any]) -> tuple[Any, int]:
-    """The environment, and the number of copies that it stands for if it is vectorised."""
-    copies = parameters_of(constructor)[0].get("n_envs")
-    if copies is None:
-        return constructor(**arguments), 1
-    n_envs = arguments.get("n_envs", copies.default)
-    if not isinstance(n_envs, int) or n_envs < 1:
-        raise SettingError(("n_envs",), f"should be a whole number from 1, but found {n_envs!r}.")
-    if getattr(constructor, "__module__", "").startswith("stable_baselines3."):
-        from rlverdict.agents.sb3.vectorised import constructor_arguments
-
-        arguments = constructor_arguments(constructor, arguments)
-    env = constructor(**{**arguments, "n_envs": 1})
-    if isinstance(env, gym.Env) and n_envs > 1:  # the argument meant something else
-        env.close()
-        return constructor(**arguments), 1
-    return env, n_envs
-
-
-def _suited_to(wrap: Any, env: Any) -> Any:
-    if is_vectorised(wrap) and isinstance(env, gym.Env):
-        from rlverdict.agents.sb3.vectorised import vectorise
-
-        return vectorise(env)
-    if is_vectorised(type(env)) and isinstance(wrap, type) and issubclass(wrap, gym.Wrapper):
-        raise UserError(
-            f"{wrap.__name__} wraps a single environment, but this one is vectorised. "
-            "Put it before the vectorised wrappers, or give it as params.wrapper_class."
-        )
-    return env
 
 
 class Normalisation(FrozenModel):
@@ -229,10 +247,16 @@ class TaskSpec(EnvSpec):
 
     normalise: Normalisation | None = None
     """With one on each environment, the tables gain rows for the whole, named `suite`."""
+    budget: Budget | None = None
+    """Replaces the experiment's `budget` here."""
     eval_env: EnvSpec | None = None
     """Where this environment's policies are scored."""
+    eval_envs: dict[str, EnvSpec] = {}
+    """Instead of `eval_env`, several variants by name. Each gets a row `<environment>/<name>`."""
     eval_horizon: int | None = Field(None, ge=1)
     """Replaces the experiment's `eval_horizon` here."""
+    deterministic: bool = False
+    """Nothing in it is random, although its episodes differ, as when it goes through a data set."""
 
     def environment(self) -> EnvSpec:
         return EnvSpec.model_construct(**{key: getattr(self, key) for key in EnvSpec.model_fields})

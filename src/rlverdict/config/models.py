@@ -1,103 +1,25 @@
 """The experiment, as frozen models."""
 
-import re
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from rlverdict.agents.budget import Budget
-from rlverdict.agents.registry import BUILT_IN_AGENTS
 from rlverdict.common.errors import SettingError, did_you_mean
 from rlverdict.common.model import FrozenModel
 from rlverdict.common.numbers import unquote_numbers
-from rlverdict.config.built_ins import built_in_name
-from rlverdict.config.common_mistakes import refuse_agent_mistakes, refuse_experiment_mistakes
+from rlverdict.config.agent import AgentSpec, Name, is_script
+from rlverdict.config.common_mistakes import refuse_experiment_mistakes
 from rlverdict.config.document import Section, located
-from rlverdict.config.environment import Component, EnvSpec, Patterns, TaskSpec
+from rlverdict.config.environment import Component, EnvSpec, Patterns, TaskSpec, is_for_scripts
 from rlverdict.config.limits import refuse_excess
 from rlverdict.config.offpolicy import OffPolicySpec
-from rlverdict.config.rlberry_names import our_name
 from rlverdict.config.source import Source
-from rlverdict.config.tuning import Dimension, TuningSpec
+from rlverdict.config.tuning import TuningSpec
 from rlverdict.stats.settings import StatisticsSettings
-
-_LONGEST_NAME = 200
-
-
-def _checked_name(name: str) -> str:
-    if not name.strip() or len(name) > _LONGEST_NAME:
-        raise ValueError(f"a name needs 1 to {_LONGEST_NAME} characters.")
-    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
-        raise ValueError("a name cannot hold line breaks or control characters.")
-    # Names seed the runs, and editors differ in how they store an accent.
-    return unicodedata.normalize("NFC", name)
-
-
-Name = Annotated[str, AfterValidator(_checked_name)]
-
-
-class AgentSpec(FrozenModel):
-    agent_class: Any
-    """The short name of a built-in agent, or a dotted name. An agent that is named after a
-    built-in needs none."""
-    init_kwargs: dict[str, Any] = {}
-    """Its settings: the arguments of the constructor."""
-    fit_kwargs: dict[str, Any] = {}
-    """Arguments of `advance` or `fit`."""
-    policy_kwargs: dict[str, Any] = {}
-    """Arguments of `policy` in evaluation, such as `deterministic`."""
-    budget: Budget | None = None
-    """This agent's own budget, which the report then states. `n_episodes` or `total_timesteps` in
-    `init_kwargs` or `fit_kwargs` means the same."""
-    train_env: EnvSpec | None = None
-    """This agent's own view of the task, such as a discretised one; not in a suite."""
-    eval_env: EnvSpec | None = None
-    """Where this agent is scored; by default its own `train_env`, if it has one."""
-    n_actors: int | None = Field(None, ge=0, le=1024)
-    """This agent's own number of actors."""
-    search: dict[str, Dimension] = {}
-    """What to tune: a list of choices or a range for each setting. By default, the class's
-    `sample_parameters`."""
-    tune: bool = True
-    """False leaves this agent out of tuning."""
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    """Every combination of these values becomes an agent; not together with `search`."""
-    depends_on: Patterns = ()
-    """Files, folders, globs or `$VARIABLE`s that it uses unseen, as a script of its own does."""
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _has_no_common_mistake(cls, values: Any, validate: Any) -> Self:
-        refuse_agent_mistakes(values, cls.model_fields)
-        return validate(values)
-
-    @field_validator("agent_class")
-    @classmethod
-    def _dotted_name(cls, name: Any) -> Any:
-        if isinstance(name, type):
-            return name
-        if not isinstance(name, str):
-            raise ValueError("give a name such as ppo or my_module.MyAgent.")
-        name = our_name(name.strip())
-        if short := built_in_name(name):
-            return BUILT_IN_AGENTS[short]
-        if re.search(r"\.py\b|[/\\]", name):
-            cure = "For the class MyAgent in my_agent.py, write my_agent.MyAgent."
-            raise ValueError(f"'{name}' names a file. {cure}")
-        if "." not in name.strip("."):
-            hint = did_you_mean(name, BUILT_IN_AGENTS)
-            raise ValueError(f"unknown agent '{name}'. {hint} Your own is named module.Class.")
-        return name
-
-    @model_validator(mode="after")
-    def _one_way_to_vary(self) -> Self:
-        if self.grid and self.search:
-            raise SettingError(("grid",), "an agent has either `grid` or `search`; remove one.")
-        return self
 
 
 class CheckpointSpec(FrozenModel):
@@ -141,8 +63,19 @@ class Experiment(FrozenModel):
     eval_env: EnvSpec | None = None
     """Where policies are scored; by default a fresh copy of `train_env`. Its spaces must have the
     same sizes."""
+    eval_envs: dict[Name, EnvSpec] = {}
+    """Instead of `eval_env`, several variants of the task by name. The same policies are scored on
+    each, in a row of its own."""
+    returns: Literal["training", "evaluation"] | None = None
+    """Which returns make every agent's score. By default an agent is evaluated, and a script is
+    scored by its evaluations if it logs any."""
+    last_episodes: int | None = Field(None, ge=1)
+    """How many final training episodes make a score; by default a tenth, and at most 100."""
     envs: dict[Name, TaskSpec] = {}
     """A suite of environments by name, instead of `train_env`."""
+    suite: str | None = None
+    """A standard suite with its standard protocol: `classic_control`, `mujoco`, `minatar` or
+    `atari100k`. The file's own keys override any part of it."""
     agents: dict[Name, AgentSpec] = Field(min_length=1)
     """The agents by name."""
     global_init_kwargs: dict[str, Any] = {}
@@ -185,7 +118,13 @@ class Experiment(FrozenModel):
     @classmethod
     def _has_no_common_mistake(cls, values: Any, validate: Any) -> Self:
         refuse_experiment_mistakes(values)
-        return validate(values)
+        agents = values.get("agents") if isinstance(values, dict) else None
+        only_scripts = isinstance(agents, dict) and all(map(is_script, agents.values()))
+        before = is_for_scripts.set(only_scripts)
+        try:
+            return validate(values)
+        finally:
+            is_for_scripts.reset(before)
 
     @field_validator("n_fit", mode="before")
     @classmethod
@@ -214,9 +153,51 @@ class Experiment(FrozenModel):
                 raise SettingError(("eval_env",), "in a suite, put it in each entry of `envs`.")
             for name, agent in self.agents.items():
                 if agent.train_env or agent.eval_env:
-                    raise SettingError(("agents", name), "cannot have its own env in a suite.")
-        if "suite" in self.envs:
+                    problem = "cannot have its own env in a suite. Use `wrappers` or `per_env`."
+                    raise SettingError(("agents", name), problem)
+        if "suite" in self.tasks:
             raise SettingError(("envs", "suite"), "tables use this name for the whole; rename it.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_sound_variants(self) -> Self:
+        if self.eval_envs and (self.eval_env or len(self.envs) > 1):
+            cure = "remove `eval_env`" if self.eval_env else "put it in each entry of `envs`"
+            raise SettingError(("eval_envs",), f"it cannot stand here as it is; {cure}.")
+        for name, task in self.training_tasks.items():
+            if not (task.eval_envs or self.eval_envs):
+                continue
+            key = ("eval_envs",) if self.eval_envs else (*self.key_of(name), "eval_envs")
+            if task.normalise or task.eval_env or self.offpolicy:
+                problem = (
+                    "does not go with this task's `normalise` or `eval_env`, or with `offpolicy`."
+                )
+                raise SettingError(key, f"{problem} Remove one.")
+            for agent, spec in self.agents.items():
+                if spec.command or spec.on(name).eval_env:
+                    why = "is a script, which scores itself" if spec.command else "has an eval_env"
+                    raise SettingError(key, f"'{agent}' cannot be scored on these: it {why}.")
+        return self
+
+    @model_validator(mode="after")
+    def _names_its_own_envs(self) -> Self:
+        for agent, spec in self.agents.items():
+            for name in spec.per_env.keys() - self.training_tasks.keys():
+                hint = did_you_mean(name, self.training_tasks)
+                raise SettingError(
+                    ("agents", agent, "per_env", name), f"no such environment. {hint}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _has_curves_to_average(self) -> Self:
+        kinds = [s.logs and s.logs.returns for s in self.agents.values() if s.command]
+        has_curves = all((kind or self.returns) == "evaluation" for kind in kinds)
+        if self.statistics.score == "curve_average" and (
+            self.returns == "training" or not has_curves
+        ):
+            problem = "averages evaluations, so with scripts it needs `returns: evaluation`."
+            raise SettingError(("statistics", "score"), problem)
         return self
 
     @model_validator(mode="after")
@@ -230,8 +211,31 @@ class Experiment(FrozenModel):
         return statistics.batch_size * statistics.looks if self.n_fit == "auto" else self.n_fit
 
     @property
-    def tasks(self) -> dict[str, TaskSpec]:
+    def training_tasks(self) -> dict[str, TaskSpec]:
         return {self.train_env.label: self.train_env} if self.train_env else self.envs
+
+    @property
+    def variants(self) -> dict[str, tuple[str, EnvSpec]]:
+        """For each entry of an `eval_envs`, by the name of its row: the task, and the entry."""
+        return {
+            name if self.train_env or self.eval_envs else f"{task}/{name}": (task, variant)
+            for task, spec in self.training_tasks.items()
+            for name, variant in (spec.eval_envs or self.eval_envs).items()
+        }
+
+    @property
+    def tasks(self) -> dict[str, TaskSpec]:
+        """One for each row of the results."""
+        rows, variants = dict[str, TaskSpec](), self.variants.items()
+        for name, task in self.training_tasks.items():
+            own = {row: env for row, (of, env) in variants if of == name}
+            rows |= {r: task.model_copy(update={"eval_env": e}) for r, e in own.items()} or {
+                name: task
+            }
+        return rows
+
+    def key_of(self, task: str) -> tuple[str, ...]:
+        return ("train_env",) if self.train_env else ("envs", task)
 
     @property
     def references(self) -> dict[str, tuple[float, float]]:

@@ -22,7 +22,9 @@ def override(section: Section, overrides: Mapping[str, Any], parent: Key = ()) -
             section.put(name, _as_in_a_file(value, key), PARAMS)
             continue
         is_new_agent = parent == ("agents",) and name not in section
-        if is_new_agent and not ({"agent_class", "base_config"} & {*value} or built_in_name(name)):
+        if is_new_agent and not (
+            {"agent_class", "base_config", "command"} & {*value} or built_in_name(name)
+        ):
             hint = did_you_mean(name, section)
             raise UserError(f"{PARAMS}: agents.{name}: the experiment has no such agent. {hint}")
         if isinstance(old, str) and (name in ("train_env", "eval_env") or parent == ("envs",)):

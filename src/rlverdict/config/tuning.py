@@ -53,6 +53,11 @@ Dimension = Annotated[Any, BeforeValidator(_range_or_choices)]
 class TuningSpec(FrozenModel):
     n_trials: int = Field(20, ge=1)
     """Configurations tried for each agent."""
+    searches: int = Field(1, ge=1, le=1_000)
+    """Independent searches for each agent. Final run i uses search i mod `searches`, and with
+    several, the search is the unit of every test. Five can name a winner."""
+    per_env: bool = False
+    """Tune each task of a suite apart, instead of choosing one configuration for all."""
     timeout: float | None = Field(None, gt=0)
     """No batch starts once the search has lasted this many seconds, over all its commands.
     Finalists are still rerun. The number of trials then depends on the machine."""

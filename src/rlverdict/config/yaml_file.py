@@ -122,7 +122,9 @@ class _Builder:
         if node.tag != _UNTAGGED and node.tag not in _HARMLESS_TAGS:
             raise UserError(f"{self._origin(node)}: remove the tag '{node.tag}'; none is needed.")
         if isinstance(node, yaml.MappingNode):
-            return self._section(node, key)
+            section = self._section(node, key)
+            is_placeholder = _is_command(key) and list(section.values()) == [None]
+            return f"{{{next(iter(section))}}}" if is_placeholder else section  # as in [--lr, {lr}]
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, (*key, index)) for index, item in enumerate(node.value)]
         is_text = holds_text(key) and node.value not in ("", "~", "null")
@@ -177,8 +179,16 @@ def _is_free_form(key: Key) -> bool:
 
 
 def holds_text(key: Key) -> bool:
+    if _is_command(key):
+        return True
     is_agent_setting = key[:1] == ("agents",) and len(key) > 2
     return not (_is_free_form(key) or is_agent_setting) and any(p in _TEXT_KEYS for p in key[-2:])
+
+
+def _is_command(key: Key) -> bool:
+    """A script's arguments stay as they were typed: `1.10` is not 1.1, nor `no` false."""
+    whole = key[:-1] if key and isinstance(key[-1], int) else key
+    return whole[-1:] == ("command",) and whole[-2:-1] != ("agents",) and not _is_free_form(key)
 
 
 def _scalar(text: str) -> Any:

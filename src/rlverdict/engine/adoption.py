@@ -6,13 +6,11 @@ environment, and is enforced from then on.
 
 import ast
 import json
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlverdict.common.randomness import borrowed_globals
 from rlverdict.engine import building, interfaces
 from rlverdict.engine.jobs import rollouts
 from rlverdict.results.metadata import Record
@@ -77,12 +75,14 @@ class Adoption:
         return None
 
     def training_keys(self, group: RunGroup) -> list[str]:
-        if group.generation:
+        if group.generation or not group.is_built_here:
             return []
         return self.keys(group.identity, group.recipe, registration(group.recipe.env))
 
     def scoring_keys(self, group: RunGroup) -> list[str]:
         scoring = group.evaluation
+        if not group.is_built_here:
+            return []
         return self.keys(group.evaluation_identity, scoring, registration(scoring.env))
 
     def keys(self, identity: Identity, *settings: Any) -> list[str]:
@@ -111,8 +111,7 @@ class Adoption:
         if snapshot is None:
             with (
                 recording(group.project, identity, store=self._root) as recorder,
-                warnings.catch_warnings(action="ignore"),
-                borrowed_globals(0),
+                interfaces.quietly(),
             ):
                 with suppress(Exception):  # stored runs need no simulator on this machine
                     probe()
@@ -149,13 +148,13 @@ def try_out(*groups: RunGroup) -> None:
 
 def _try_evaluation(group: RunGroup) -> None:
     with closing(group.evaluation.env.make()) as env:
-        interfaces.probe_environment(env, 0)
+        interfaces.check_environment(env)
 
 
 def _try_agent(group: RunGroup) -> None:
     with closing(building.build_agent(group.recipe, 0, group.budget)) as agent:
         env = agent.envs[0].env
-        interfaces.probe_environment(env, 0)
+        interfaces.check_environment(env)
         rollouts.policy_of(agent, group.evaluation.policy_kwargs)(env.reset(seed=0)[0], 0)
 
 

@@ -3,7 +3,8 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -23,7 +24,16 @@ from rlverdict.store.runs import AgentConfig
 _FORWARDING = "def __init__(self, env, …, **kwargs): super().__init__(env, **kwargs)"
 
 
+class ScriptAgent(Agent):
+    """Answers questions about the class of a script, which has none: it cannot pause."""
+
+    def fit(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 def agent_class_of(recipe: AgentConfig) -> type[Agent]:
+    if recipe.script:
+        return ScriptAgent
     with under_key("agent_class"):
         cls = import_with_extra(recipe.agent_class)
     if is_algorithm(cls):
@@ -38,7 +48,11 @@ def agent_class_of(recipe: AgentConfig) -> type[Agent]:
 
 
 def build_agent(
-    recipe: AgentConfig, seed: int, budget: Budget | None, env: gym.Env | None = None
+    recipe: AgentConfig,
+    seed: int,
+    budget: Budget | None,
+    env: gym.Env | None = None,
+    env_seed: int = 0,
 ) -> Agent:
     """A new agent. The caller closes it, or closes `env` if it lends one."""
     cls = agent_class_of(recipe)
@@ -48,9 +62,10 @@ def build_agent(
         given["n_episodes"] = budget.episodes
     with under_key("init_kwargs"):
         arguments = match_arguments(parameters, given, other_names)
-    given_env = recipe.env.make() if env is None else env
+    make_env = partial(recipe.env.make, env_seed)
+    given_env = make_env() if env is None else env
     try:
-        agent = cls(given_env, seed=seed, budget=budget, env_factory=recipe.env.make, **arguments)
+        agent = cls(given_env, seed=seed, budget=budget, env_factory=make_env, **arguments)
         _check_wiring(agent, seed, given_env)
     except BaseException as error:
         if env is None:
@@ -114,6 +129,10 @@ def describes_policy(cls: type[Agent], method: str) -> bool:
     """Whether `method` can speak for `policy`: not if a user's class rewrote only `policy`."""
     first = next(c for c in cls.__mro__ if method in vars(c) or "policy" in vars(c))
     return method in vars(first) or first.__module__.startswith("rlverdict.")
+
+
+def takes_mask(policy: Callable[..., Any]) -> bool:
+    return "action_mask" in parameters_of(policy)[0]
 
 
 def fit_arguments(agent: Agent, recipe: AgentConfig) -> dict[str, Any]:

@@ -7,48 +7,52 @@ record it with its traceback.
 import copy
 import inspect
 import reprlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
 from rlverdict.agents.autograd import graph_caution
 from rlverdict.agents.base import Agent
 from rlverdict.common.errors import UserError
+from rlverdict.common.randomness import borrowed_globals
+from rlverdict.common.wording import listed
 from rlverdict.engine import building
 from rlverdict.engine.jobs import rollouts
+from rlverdict.envs.layers import AddedWrapper
+from rlverdict.envs.metering import as_number
+from rlverdict.envs.probing import Profile
 
 _PROBED_STEPS = 3  # few, since a simulator may be slow
 _TESTED_PACKAGES = ("gymnasium.", "rlverdict.", "ale_py.")
-_ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
+_ADDED = (AddedWrapper, gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
 _RESET = "reset(self, *, seed=None, options=None), returning (observation, info)"
 _STEP = "step(self, action), returning (observation, reward, terminated, truncated, info)"
 _NAMES_FOR_LEARN = ("learn", "update", "train", "observe", "step")
 
 
-class ProbeResult(NamedTuple):
-    """What an environment did in a few steps from a seeded reset."""
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For trying things out: the runs will give the warnings, and their draws must not move."""
+    with warnings.catch_warnings(action="ignore"), borrowed_globals(0):
+        yield
 
-    observations: list[Any]
-    rewards: list[float]
-    generator_state: Any
 
-
-def probe_environment(env: gym.Env, seed: int) -> ProbeResult | None:
-    """Refuses an environment that is not Gymnasium's. None if it was not, or cannot be, tried."""
+def check_environment(env: gym.Env) -> list[str]:
+    """Refuses an environment that is not Gymnasium's, and returns cautions."""
     own = env.unwrapped
     name = type(own).__name__
     if type(own).__module__.startswith(_TESTED_PACKAGES):
-        return None
-    if not _can_be_called(own.reset, seed=seed):
+        return []
+    if not _can_be_called(own.reset, seed=0):
         raise UserError(f"{name} follows the old Gym interface. It needs {_RESET}, and {_STEP}.")
-    while isinstance(env, _ADDED_BY_MAKE):  # they would trip over a fault before we could name it
+    while isinstance(env, _ADDED):  # they would trip over a fault before we could name it
         env = env.env
-    if type(own).reset is gym.Env.reset or not _can_be_called(env.reset, seed=seed, options=None):
+    if type(own).reset is gym.Env.reset or not _can_be_called(env.reset, seed=0, options=None):
         raise UserError(f"{name} needs a method {_RESET}.")
     if type(own).step is gym.Env.step or not _can_be_called(env.step, None):
         raise UserError(f"{name} needs a method {_STEP}.")
@@ -57,30 +61,33 @@ def probe_environment(env: gym.Env, seed: int) -> ProbeResult | None:
             example = f"self.{space} = gymnasium.spaces.Discrete(4)"
             raise UserError(f"{name} needs a Gymnasium space, such as {example}.")
     try:
-        return _trace(env, name, seed)
+        strays = [
+            each for each in _observations(env, name) if _misfits(each, env.observation_space)
+        ]
     except UserError:
         raise
     except Exception:
-        return None
+        return []
+    return [
+        f"the observation {reprlib.repr(s)} does not fit {env.observation_space}."
+        for s in strays[:1]
+    ]
 
 
-def _trace(env: gym.Env, name: str, seed: int) -> ProbeResult:
-    env.action_space.seed(seed)
-    observation, _ = _unpacked(env.reset(seed=seed), 2, f"{name} needs {_RESET}")
-    observations, rewards = [copy.deepcopy(observation)], []
+def _observations(env: gym.Env, name: str) -> Iterator[Any]:
+    env.action_space.seed(0)
+    yield copy.deepcopy(_unpacked(env.reset(seed=0), 2, f"{name} needs {_RESET}")[0])
     for _ in range(_PROBED_STEPS):
         returned = _unpacked(env.step(env.action_space.sample()), 5, f"{name} needs {_STEP}")
         observation, reward, terminated, truncated, _ = returned
         try:
-            rewards.append(float(reward))
-        except (TypeError, ValueError):
+            as_number(reward)
+        except (TypeError, ValueError, RuntimeError):
             found = reprlib.repr(reward)
             raise UserError(f"{name}.step gave the reward {found}; it must be a number.") from None
-        observations.append(copy.deepcopy(observation))
+        yield copy.deepcopy(observation)
         if terminated or truncated:
             break
-    generator = env.unwrapped._np_random  # `np_random` would make one where none is used
-    return ProbeResult(observations, rewards, generator and generator.bit_generator.state)
 
 
 def _unpacked(returned: Any, count: int, need: str) -> Sequence[Any]:
@@ -89,27 +96,20 @@ def _unpacked(returned: Any, count: int, need: str) -> Sequence[Any]:
     return returned
 
 
-def environment_cautions(env: gym.Env, traces: Sequence[ProbeResult | None]) -> list[str]:
-    """`traces` come from copies of `env`, given the same seed and actions."""
-    first, last = traces[0], traces[-1]
-    if first is None:
-        return []
-    cautions = []
-    with suppress(Exception):  # observations of a kind that NumPy cannot compare
-        if strays := [each for each in first.observations if _misfits(each, env.observation_space)]:
-            found = reprlib.repr(strays[0])
-            cautions.append(f"the observation {found} does not fit {env.observation_space}.")
-        # A trace that holds a NaN differs even from itself.
-        if last and _are_alike(first, first) and not _are_alike(first, last):
-            cautions.append(
-                "two copies with one seed behaved differently, so results will not repeat. Call "
-                "super().reset(seed=seed) in reset, and draw from self.np_random."
-            )
-    return cautions
-
-
-def _are_alike(one: ProbeResult, other: ProbeResult) -> bool:
-    return data_equivalence(tuple(one), tuple(other))
+def cautions_about(profile: Profile) -> list[str]:
+    """About an environment's randomness."""
+    cure = "Call super().reset(seed=seed) in reset, and draw from self.np_random."
+    cautions = {
+        f"it ignores the seed given to reset, so each run seeds {listed(profile.unseeded)} for "
+        f"it. {cure}": profile.unseeded,
+        "it fixes a global random generator, which agents draw from too, so each run seeds that "
+        f"again afterwards. {cure}": profile.fixing,
+        "it is random in the same way under every seed, so its runs are not independent, and no "
+        f"winner will be named. {cure}": profile.is_always_alike,
+        "two copies with one seed behaved differently, so results will not repeat. "
+        f"{cure}": not profile.repeats,
+    }
+    return [caution for caution, applies in cautions.items() if applies]
 
 
 def _misfits(observation: Any, space: gym.Space) -> bool:
@@ -117,7 +117,8 @@ def _misfits(observation: Any, space: gym.Space) -> bool:
     if isinstance(space, gym.spaces.Discrete) and isinstance(observation, int | np.integer):
         return not space.contains(int(observation))
     if isinstance(space, gym.spaces.Box | gym.spaces.Discrete):
-        return np.asarray(observation, dtype=object).shape != space.shape
+        shape = np.asarray(observation, dtype=object).shape
+        return shape != space.shape and (shape, space.shape) != ((), (1,))
     return False
 
 

@@ -1,4 +1,4 @@
-"""Why runs that were trained before must be trained again."""
+"""Why runs that were trained before must be trained or scored again."""
 
 import json
 from collections import defaultdict
@@ -7,13 +7,45 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rlverdict.common.wording import listed
+from rlverdict.common.errors import UserError
+from rlverdict.common.wording import counted, listed
 from rlverdict.store.fingerprint import to_json
 from rlverdict.store.records import MANIFEST, Manifest, read_record
 from rlverdict.store.run_store import RunStore
 from rlverdict.store.runs import FINAL, Run
 
 FORCED = "retrain asks for it"
+_MOST_REASONS = 3
+
+
+class NotFitted(UserError):
+    """A run would have to be trained by a command that promised not to."""
+
+    cure = "Run the fit or compare pipeline first."
+
+
+def refuse_training(untrained: list[Run], store: RunStore, cure: str = NotFitted.cure) -> None:
+    if untrained:
+        more = f" and {counted(len(untrained) - 1, 'more run')} are" if untrained[1:] else " is"
+        reasons = list(reasons_by_agent(untrained, store).values())
+        because = f" ({reasons[0][0]})" if reasons else ""
+        raise NotFitted(f"{untrained[0]}{more} not fitted with these settings{because}. {cure}")
+
+
+def explanations(untrained: list[Run], unscored: list[Run], store: RunStore) -> Iterator[str]:
+    """A sentence for each agent whose stored work is done again."""
+    for agent, reasons in reasons_by_agent(untrained, store).items():
+        distinct = list(dict.fromkeys(reasons))[:_MOST_REASONS]
+        yield f"Redoing {counted(len(reasons), 'run')} of {agent}: {'; '.join(distinct)}."
+    changed: dict[str, set[str]] = defaultdict(set)
+    faults: dict[str, str | None] = {}
+    for run in (run for run in unscored if run.purpose == FINAL and run.scoring):
+        assert run.scoring
+        changed[run.group.declared_as].update(run.scoring.changed)
+        faults[run.group.declared_as] = run.scoring.fault or faults.get(run.group.declared_as)
+    for agent, names in changed.items():
+        if reason := have_changed(names) if names else faults[agent]:
+            yield f"Scoring {agent} again: {reason}."
 
 
 def have_changed(names: Iterable[str]) -> str:
@@ -34,6 +66,8 @@ def reasons_by_agent(runs: Sequence[Run], store: RunStore) -> dict[str, list[str
     def reason(run: Run) -> str | None:
         if run.purpose != FINAL or store.holds_work(run.base_folder):
             return store.shortfall(run)
+        if run.training and run.training.fault:
+            return run.training.fault
         if run.training and run.training.changed:
             return have_changed(run.training.changed)
         earlier = base_folders(run.base_folder.parent).get(str(run.index), [])

@@ -2,14 +2,16 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import write_whole
 from rlverdict.common.wording import listed
 from rlverdict.engine.adoption import Adoption, Claim
+from rlverdict.engine.outdated import Stage, faults_of
 from rlverdict.engine.respelling import as_stored
 from rlverdict.store.detaching import detached
 from rlverdict.store.fingerprint import digest
@@ -36,6 +38,7 @@ class Reuse:
         self._generations: dict[str, int] = {}
         self._forced: set[str] = set()
         self._compared: set[Input] = set()
+        self._faults_of = cache(faults_of)
 
     def prepared(self, group: RunGroup, retrain: bool = False) -> RunGroup:
         """`group` with what the store and this process add to its key."""
@@ -71,6 +74,7 @@ class Reuse:
             group,
             holds_work=lambda name: self.store.holds_work(place.with_name(name)),
             from_release_1=lambda: self.adoption.of_training(run),
+            stages=("train",),
         )
         base_folder = place.with_name(training.name)
         may_be_scored = not training.is_new
@@ -84,6 +88,7 @@ class Reuse:
             group,
             holds_work=is_scored,
             from_release_1=lambda: self.adoption.of_scoring(run, is_scored) if is_adopted else None,
+            stages=("score",),
         )
         return replace(run, training=training, scoring=scoring)
 
@@ -93,14 +98,24 @@ class Reuse:
         group: RunGroup,
         holds_work: Callable[[str], bool] = lambda name: False,
         from_release_1: Callable[[], Claim | None] = lambda: None,
+        stages: Sequence[Stage] = ("train", "score"),
     ) -> Version:
         """The same answer throughout a command, whatever is edited meanwhile."""
         if place not in self._versions:
             checker = self.checker(group)
-            version = choose_version(self.store.root, place, checker, holds_work)
-            if version.is_new and not version.changed and (claim := from_release_1()):
+
+            def fault() -> str | None:
+                return next(filter(None, map(self._faults_of(group).get, stages)), None)
+
+            version = choose_version(self.store.root, place, checker, holds_work, fault)
+            is_first = version.is_new and not (version.changed or version.fault)
+            if not version.is_sound:
+                self._adopted.append(version)
+            if is_first and (claim := from_release_1()):
                 if changed := checker.changed(claim.inputs):
                     version = replace(version, changed=tuple(changed))
+                elif reason := fault():
+                    version = replace(version, fault=reason)
                 else:
                     version = replace(version, name=claim.key, inputs=claim.inputs, is_new=False)
                     self._adopted.append(version)
@@ -139,4 +154,4 @@ class Reuse:
 
 
 def _name_of(group: RunGroup) -> str:
-    return digest(group.agent, group.env, group.seed, group.identity.key)
+    return digest(group.agent, group.task, group.seed, group.identity.key)

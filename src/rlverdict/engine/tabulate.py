@@ -9,16 +9,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rlverdict.common.errors import SettingError
 from rlverdict.engine.jobs.job import Outcome
 from rlverdict.results.provenance import versions
 from rlverdict.results.tables import COLUMNS, Tables, scores_digest, table
 from rlverdict.stats.settings import StatisticsSettings
 from rlverdict.store.fingerprint import digest, to_json
+from rlverdict.store.records import Scored
 from rlverdict.store.run_store import RunStore
 from rlverdict.store.run_tables import EPISODES, SCALARS, Columns, read_columns
 from rlverdict.store.runs import Run
 
 Finished = Sequence[tuple[Run, Outcome]]
+
+_LATER_SETTINGS = ("metrics", "tail_share", "reported")
 
 
 def tables_of(finished: Finished, store: RunStore, score: str = "final") -> Tables:
@@ -33,13 +37,17 @@ def tables_of(finished: Finished, store: RunStore, score: str = "final") -> Tabl
 
 def scores_of(finished: Finished, score: str = "final") -> pd.DataFrame:
     rows = []
-    ending: tuple[str, float, int]
+    ending: tuple[str, float, int | None]
     for run, outcome in finished:
         if outcome.failure:
             ending = outcome.failure.status, np.nan, outcome.failure.step
         else:
             assert outcome.stored and outcome.scores
-            ending = "ok", outcome.scores.score, outcome.stored.manifest.steps
+            manifest = outcome.stored.manifest
+            ending = "ok", outcome.scores.score, manifest.steps if manifest.counts_steps else None
+            if score != "final" and not outcome.scores.policies:
+                problem = f"needs evaluations during training, and {run} logged none."
+                raise SettingError(("statistics", "score"), problem)
         rows.append((run.group.agent, run.group.env, run.index, *ending))
     scores = table("scores", rows)
     return scores if score == "final" else with_curve_averages(scores, evaluations_of(finished))
@@ -62,7 +70,17 @@ def evaluations_of(finished: Finished) -> pd.DataFrame:
         for policy in (outcome.scores.policies if outcome.scores else ())
         for episode, played in enumerate(zip(policy.returns, policy.lengths, strict=True))
     ]
-    return table("evaluations", rows)
+    policies = [p for _, outcome in finished if outcome.scores for p in outcome.scores.policies]
+    names = sorted({name for policy in policies for name in policy.info})
+    info = {name: np.concatenate([_info(policy, name) for policy in policies]) for name in names}
+    return table("evaluations", rows).assign(**info)
+
+
+def _info(policy: Scored, name: str) -> np.ndarray:
+    """A value for each return. An exact return is one row, which takes the episodes' mean."""
+    values = np.array(policy.info.get(name, [np.nan]), dtype=float)
+    n_rows = len(policy.returns)
+    return values if len(values) == n_rows else np.full(n_rows, values.mean())
 
 
 def _stored_columns(
@@ -98,9 +116,14 @@ def _stacked(name: str, parts: Iterable[tuple[Run, Columns]]) -> pd.DataFrame:
 
 def result_stamp(tables: Tables, settings: StatisticsSettings, *identity: Any) -> dict[str, Any]:
     """The metadata that says when and from what a result was made."""
+    # What release 1 lacked counts only where it is used, so that its results keep their digests.
+    declared = {k: v for k, v in to_json(settings).items() if v or k not in _LATER_SETTINGS}
+    scores = tables.scores
+    if "search" in scores and not scores["search"].any():
+        scores = scores.drop(columns="search")
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "digest": digest(tables.scores.to_csv(index=False), to_json(settings), *identity),
+        "digest": digest(scores.to_csv(index=False), declared, *identity),
         "scores_digest": scores_digest(tables.scores),
         "score": settings.score,
         "versions": versions(),

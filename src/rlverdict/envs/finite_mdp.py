@@ -56,6 +56,8 @@ class FiniteMDP(Environment):
             dense = finite_array("P", P, (n_states, n_actions, n_states))
             states, actions, following = np.nonzero(dense)
             P = SparseTransitions(states, actions, following, dense[states, actions, following])
+        elif not ((P.next_state >= 0) & (P.next_state < n_states)).all():
+            raise SettingError(("P",), f"next states run from 0 to {n_states - 1}.")
         initial = _initial_distribution(initial_state_distribution, n_states)
         self._sampler = TableSampler(_build_table(rewards, P, self.terminal, initial))
         self.observation_space = Discrete(n_states)

@@ -13,20 +13,20 @@ HARMLESS_WRAPPERS = (
 )
 
 
+class AddedWrapper(gym.Wrapper):
+    """One that rlverdict adds for its own purposes."""
+
+
 def layers(env: gym.Env) -> list[gym.Env]:
     """`env` and everything it wraps, from the outside in."""
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def forgets_when_pickled(env: gym.Env) -> bool:
-    """Box2D, MuJoCo and Atari pickle without complaint, but keep only their arguments."""
-    return any(isinstance(layer, gym.utils.EzPickle) for layer in layers(env))
-
-
 def without_harmless_wrappers(env: gym.Env) -> gym.Env:
     """The outermost layer that has a say in observations, rewards or terminations."""
     # Exact types, since a subclass of a harmless wrapper may do anything.
-    return next(layer for layer in layers(env) if type(layer) not in HARMLESS_WRAPPERS)
+    own = (layer for layer in layers(env) if not isinstance(layer, AddedWrapper))
+    return next(layer for layer in own if type(layer) not in HARMLESS_WRAPPERS)
 
 
 def definitions(env: gym.Env, method: str) -> list[object]:

@@ -7,6 +7,8 @@ from rlverdict.agents.backend import Backend
 
 FAST_PATHS = {
     "rlverdict.agents.compiled_learner": "rlverdict.fast.table_loop",
+    "rlverdict.agents.deep.agent": "rlverdict.fast.traced.backend",
+    "rlverdict.agents.deep.continuous": "rlverdict.fast.continuous",
     "rlverdict.agents.deep.dqn": "rlverdict.fast.dqn",
     "rlverdict.agents.deep.on_policy": "rlverdict.fast.on_policy",
 }

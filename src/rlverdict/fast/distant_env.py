@@ -17,8 +17,10 @@ import gymnasium as gym
 
 from rlverdict.agents.training_env import TrainingEnv, returned
 from rlverdict.common.errors import UserError
-from rlverdict.envs.layers import forgets_when_pickled
+from rlverdict.envs.copying import forgets_when_pickled
 from rlverdict.envs.making import time_limit
+from rlverdict.envs.masks import mask_of
+from rlverdict.envs.metering import TASK_STEP
 
 Call = Callable[[gym.Env], Any]
 Ask = Callable[[Mapping[int, Call]], Mapping[int, Any]]
@@ -115,16 +117,20 @@ def _ask_idle(calls: Mapping[TrainingEnv, Call]) -> dict[TrainingEnv, Any]:
     return {env: answers[distant.copy] for env, distant in idle.items()}
 
 
-# An `info` may hold anything, and the agents that use actors never read it.
-
-
 def answer_reset(env: gym.Env, seed: int | None, options: dict[str, Any] | None = None) -> Any:
-    observation, _ = env.reset(seed=seed, options=options)
-    return observation, {}
+    observation, info = env.reset(seed=seed, options=options)
+    return observation, _needed_of(env, info)
 
 
 def answer_step(env: gym.Env, action: Any) -> Any:
-    return *env.step(action)[:-1], {}
+    *answer, info = env.step(action)
+    return *answer, _needed_of(env, info)
+
+
+def _needed_of(env: gym.Env, info: Mapping[str, Any]) -> dict[str, Any]:
+    """An `info` may hold anything, and the agents that use actors read no more than this."""
+    needed = {"action_mask": mask_of(env, info), TASK_STEP: info.get(TASK_STEP)}
+    return {key: value for key, value in needed.items() if value is not None}
 
 
 def _attribute(env: gym.Env, name: str) -> tuple[bool, Any]:

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from rlverdict.agents.backend import Backend, is_as_shipped
 from rlverdict.agents.budget import Limit
+from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
 from rlverdict.agents.deep.rollout import Passes
 from rlverdict.fast.distant_env import DistantEnv, play_ahead, reset_ahead, step_ahead
 from rlverdict.fast.replaced import ENCODING, OPTIMIZER, TRAINING_ENV, CodeCheck, FastPath
+from rlverdict.fast.traced.backend import TracingBackend
 
 if TYPE_CHECKING:
     from rlverdict.fast.envs.compiled_envs import CompiledEnvs
@@ -22,22 +24,26 @@ if TYPE_CHECKING:
 _LEARNING = {
     "agents.deep.on_policy": """OnPolicyAgent._train OnPolicyAgent._batch OnPolicyAgent._tensor
         OnPolicyAgent.descend OnPolicyAgent.log_prob_and_entropy OnPolicyAgent.optimizer
-        OnPolicyAgent._modules generalised_advantages""",
-    "agents.deep.distributions": """Softmax.log_prob_and_entropy Softmax.from_stored
+        OnPolicyAgent._modules OnPolicyAgent._gradient_step
+        OnPolicyAgent.value_loss generalised_advantages standardised""",
+    "agents.deep.distributions": """Softmax.log_prob_and_entropy Softmax.from_stored masked
         DiagonalGaussian.log_prob_and_entropy DiagonalGaussian.from_stored""",
     **OPTIMIZER,
 }
 _PLAYING = {
     "agents.deep.on_policy": """OnPolicyAgent._collect OnPolicyAgent._plan OnPolicyAgent._outputs
-        OnPolicyAgent.reward_to_learn""",
+        OnPolicyAgent.reward_to_learn OnPolicyAgent._masks OnPolicyAgent._training_mask
+        OnPolicyAgent._usable OnPolicyAgent._play masked""",
     "agents.deep.distributions": """Softmax.sample Softmax.noise Softmax.to_action
         DiagonalGaussian.sample DiagonalGaussian.noise DiagonalGaussian.to_action""",
-    "agents.deep.features": ENCODING,
+    "agents.deep.features": f"""{ENCODING} RunningMoments.update RunningMoments.merge
+        RunningMoments.scaled RunningMoments.deviation""",
     "agents.deep.rollout": "Rollout.plan Rollout.add",
     **TRAINING_ENV,
 }
 _MAKING_OPTIMIZER = ("update", "descend", "optimizer", "_modules")
-_OF_PPO = "PPOAgent.update PPOAgent._minibatches clipped_surrogate_loss standardised"
+_OF_PPO = """PPOAgent.update PPOAgent.policy_loss PPOAgent._minibatches PPOAgent._shuffled
+    clipped_surrogate_loss"""
 
 NETWORKS = FastPath(
     "the compiled networks",
@@ -48,53 +54,60 @@ NETWORKS = FastPath(
 )
 PPO_UPDATE = FastPath("the fused update", {"agents.deep.ppo": _OF_PPO, **_LEARNING})
 A2C_UPDATE = FastPath(
-    "the fused update", {"agents.deep.a2c": "A2CAgent.update standardised", **_LEARNING}
+    "the fused update", {"agents.deep.a2c": "A2CAgent.update A2CAgent.policy_loss", **_LEARNING}
 )
 COMPILED_ENVS = FastPath("the compiled environment", _PLAYING)
 ACTOR_STEPS = FastPath(
-    "stepping actors at once", {"agents.deep.on_policy": "OnPolicyAgent._collect"}
+    "stepping actors at once",
+    {"agents.deep.on_policy": "OnPolicyAgent._collect OnPolicyAgent._play"},
 )
 ACTOR_ROLLOUTS = FastPath("sending its policy to actors", _PLAYING)
 
 
 def choose(agent: OnPolicyAgent) -> Backend:
     check = CodeCheck(agent)
-    backend = OnPolicyBackend(_kernels(agent, check))
+    backend = OnPolicyBackend(check, _kernels(agent, check))
     # A stored policy may have left its bonus out.
-    is_plain = backend.kernels is not None and vars(agent).get("bonus") is None
+    is_plain = vars(agent).get("bonus") is None
     if backend.kernels:
         backend.passes = _passes(agent, check)
+    backend.is_fused = backend.passes is not None
+    if not backend.is_fused:
+        backend.choose_tracer(agent, check)
     if isinstance(agent.env.env, DistantEnv):
         backend.has_actors = check.allows(ACTOR_STEPS)
         # A copy's actions must follow from the weights, the noise and that copy alone.
         is_plain &= agent.features.moments is None and agent.features.frame_stack == 1
+        is_plain &= backend.kernels is not None
         backend.sends_policy = backend.has_actors and is_plain and check.allows(ACTOR_ROLLOUTS)
-    elif is_plain and agent.settings.allows_compiled_env:
+    elif is_plain and (backend.kernels or backend.tracer) and _takes_vectors(agent):
         from rlverdict.fast.envs.compiled_envs import may_compile
+        from rlverdict.fast.envs.draws import function_addresses
 
-        backend.compiles_envs = may_compile(agent.envs, COMPILED_ENVS, check)
-    backend.cautions = check.cautions
-    backend.implementation = {
-        "update": "fused" if backend.passes else "torch",
-        "environment": "compiled" if backend.compiles_envs else "python",
-    }
+        backend.plans = bool(function_addresses()) and check.is_unchanged(COMPILED_ENVS)
+        if agent.settings.compiled_env and backend.actor_network(agent) is not None:
+            backend.compiles_envs = may_compile(agent.envs, COMPILED_ENVS, check)
     return backend
 
 
-class OnPolicyBackend(Backend):
+class OnPolicyBackend(TracingBackend):
     """Collecting and updating are chosen apart, so a variant's own update keeps fast collection."""
 
-    def __init__(self, kernels: "FusedActorCritic | None") -> None:
-        super().__init__()
+    def __init__(self, check: CodeCheck, kernels: "FusedActorCritic | None") -> None:
+        super().__init__(check)
         self.kernels: Any = kernels
         self.passes: Callable[[Any], Passes] | None = None
         """None for the agent's own update."""
-        self.compiles_envs = self.has_actors = self.sends_policy = False
+        self.has_actors = self.sends_policy = False
+        self.plans = False
+        """Whether a kernel may choose the actions, even for an environment in Python."""
+        self._actor: Any = None
         self._compiled: CompiledEnvs | None = None
 
     @contextmanager
     def training(self, agent: OnPolicyAgent) -> Iterator[None]:
         with ExitStack() as stack:
+            stack.enter_context(super().training(agent))
             if self.passes:
                 stack.enter_context(self.kernels.moments_of(agent.optimizer))
             # A fused update never looks at the environments, so they need not be handed back.
@@ -106,21 +119,23 @@ class OnPolicyBackend(Backend):
             yield
 
     def collect(self, agent: OnPolicyAgent, limit: Limit) -> None:
-        if self._compiled:
-            self._collect_compiled(agent, self._compiled, limit)
-        elif self.compiles_envs:
-            from rlverdict.fast.envs.compiled_envs import CompiledEnvs, can_compile
-
-            # The agent's own update may have changed the environments.
-            if agent.bonus is None and can_compile(agent.envs):
-                with CompiledEnvs(agent.envs) as compiled:
-                    self._collect_compiled(agent, compiled, limit)
-            else:
-                agent._collect(limit)
-        elif self.has_actors:
+        # The agent's own update may have given it a bonus.
+        network = self.actor_network(agent) if self.plans and agent.bonus is None else None
+        if self.has_actors:
             self._collect_in_actors(agent, limit)
-        else:
+            return
+        if network is not None:
+            self._collect_by_kernel(agent, network, limit)
+        if agent.rollout.played < agent.rollout.size:
             agent._collect(limit)
+
+    def actor_network(self, agent: OnPolicyAgent) -> Any:
+        """The policy network in a form that a kernel can call, if it has one."""
+        if self.kernels or not self.tracer:
+            return self.kernels and self.kernels.actor
+        rows = np.zeros((agent.settings.n_envs, agent.features.size), np.float32)
+        trace = self.tracer.forward_trace(agent, agent.policy_net, rows)
+        return trace if trace.is_pure else None
 
     def update(self, agent: OnPolicyAgent) -> dict[str, float]:
         if not self.passes:
@@ -130,17 +145,31 @@ class OnPolicyBackend(Backend):
         return self.kernels.update(agent.rollout, estimates, self.passes(agent), learning_rate)
 
     def outputs(self, agent: OnPolicyAgent, network: Any, rows: NDArray[Any]) -> NDArray[Any]:
-        if not self.kernels:
-            return agent._through(network, rows)
         if network is agent.policy_net:
-            return self.kernels.outputs(rows)
-        return self.kernels.values(rows)
+            return (
+                self.kernels.outputs(rows)
+                if self.kernels
+                else super().outputs(agent, network, rows)
+            )
+        # The critic's rows vary in number, and each number would need a trace.
+        return self.kernels.values(rows) if self.kernels else agent._through(network, rows)
 
-    def _collect_compiled(self, agent: OnPolicyAgent, envs: "CompiledEnvs", limit: Limit) -> None:
-        rollout = agent.rollout
-        while rollout.played < rollout.size and not agent.history.reached(limit):
-            with envs.block(limit) as copies:
-                self.kernels.collect(copies, rollout, agent.training_rng)
+    def _collect_by_kernel(self, agent: OnPolicyAgent, network: Any, limit: Limit) -> None:
+        from rlverdict.fast.envs.compiled_envs import CompiledEnvs, can_compile
+        from rlverdict.fast.fused import collecting
+
+        # Only the agent's own update could have replaced what it holds.
+        if not (self.is_fused and self._actor):
+            self._actor = collecting.Actor(agent, network)
+        with self._actor as actor:
+            if self._compiled:
+                collecting.collect_compiled(agent, actor, self._compiled, limit)
+            # The agent's own update may have changed the environments.
+            elif self.compiles_envs and can_compile(agent.envs):
+                with CompiledEnvs(agent.envs) as compiled:
+                    collecting.collect_compiled(agent, actor, compiled, limit)
+            elif agent.rollout.choices.shape[1] == agent.distribution.choice_size:  # no masks
+                collecting.collect_in_python(agent, actor, limit)
 
     def _collect_in_actors(self, agent: OnPolicyAgent, limit: Limit) -> None:
         """`_collect`, with each round's resets and steps asked of all actors at once."""
@@ -167,15 +196,21 @@ class OnPolicyBackend(Backend):
         rounds = min(rollout.size - rollout.played, to_pause) // len(envs)
         if rounds < 2:
             return
-        shape = (rounds, len(envs), agent.distribution.n_outputs)
-        noise = agent.distribution.noise(shape, deepcopy(agent.training_rng))
+        distribution: Any = agent.distribution  # one of the two that kernels know
+        shape = (rounds, len(envs), distribution.n_outputs)
+        noise = distribution.noise(shape, deepcopy(agent.training_rng))
         net, features = self.kernels.travelling_actor(), agent.features
-        play_ahead(
-            {
-                e: ActorRollout(net, features, own, e.observation, e.h, e.horizon, e.first_seed)
-                for e, own in zip(envs, noise.swapaxes(0, 1), strict=True)
-            }
-        )
+        parts = agent._action_parts if agent._uses_masks else None
+        calls = {}
+        for env, own in zip(envs, noise.swapaxes(0, 1), strict=True):
+            place = env.observation, env.h, env.horizon, env.first_seed, env.action_mask
+            calls[env] = ActorRollout(net, features, own, *place, parts)
+        play_ahead(calls)
+
+
+def _takes_vectors(agent: OnPolicyAgent) -> bool:
+    """Whether observations are rows of numbers, and actions are drawn as a kernel can draw them."""
+    return agent.features.is_vector and type(agent.distribution) in (Softmax, DiagonalGaussian)
 
 
 def _kernels(agent: OnPolicyAgent, check: CodeCheck) -> "FusedActorCritic | None":

@@ -58,9 +58,15 @@ class CodeCheck:
         self._agent_name = type(agent).__name__
         self._instances = _by_class(*map(vars(agent).get, _PARTS), agent)
         self.cautions: list[str] = []
+        self._is_compiled = getattr(agent.settings, "compile", None)
+        self.reasons: list[str] = []
 
     def extends(self, module: str, class_name: str) -> bool:
         return (f"rlverdict.{module}", class_name) in self._instances
+
+    def is_unchanged(self, path: FastPath) -> bool:
+        """As `allows`, but with no warning and no line in the log."""
+        return not any(map(self._change, path.functions))
 
     def allows(self, path: FastPath, *other_parts: Any) -> bool:
         """Ask last, so that a reason is given only for a path that would otherwise be taken."""
@@ -70,11 +76,12 @@ class CodeCheck:
             return True
         # Overriding is the usual way to write a variant, so it is no cause for a warning.
         is_override, reason = min(changes, key=lambda each: each[0])
+        self.reasons.append(reason)
         line = f"{self._agent_name} runs its own code instead of {path.title}, since {reason}."
-        if is_override:
-            _log_once(line)
-        else:
+        if not is_override:
             self.cautions.append(line)
+        elif not self._is_compiled:
+            _log_once(line)
         return False
 
     def _change(self, function: Function) -> tuple[bool, str] | None:
@@ -143,8 +150,16 @@ def _log_once(line: str) -> None:
 TRAINING_ENV = {
     "agents.training_env": """TrainingEnv.observe TrainingEnv.play TrainingEnv.reset
         TrainingEnv.step TrainingEnv._finish_episode TrainingEnv._forget_episode checked_reward
-        checked_copy"""
+        checked_copy finite"""
 }
 SHARED_LOOP = {"agents.base": "Agent.advance", **TRAINING_ENV}
 OPTIMIZER = {"agents.deep.optimizer": "Optimizer.step Optimizer._change _flat"}
 ENCODING = "ObservationFeatures.__call__ ObservationFeatures.packed ObservationFeatures.normalised"
+SAMPLING = {
+    "agents.deep.off_policy": """OffPolicyAgent._train OffPolicyAgent._train_on_batches
+        OffPolicyAgent._count_update OffPolicyAgent._batch""",
+    "agents.deep.features": """ObservationFeatures.normalised ObservationFeatures.tensor
+        RunningMoments.scaled""",
+    "agents.deep.replay": """Replay.sample Replay.next_masks Replay._drawn Replay._goes_on
+        Replay._frames Replay.__len__""",
+}

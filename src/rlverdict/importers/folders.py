@@ -1,168 +1,167 @@
 """Finding the results in a file or a folder, whoever wrote it."""
 
-import os
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rlverdict.common.errors import UserError
 from rlverdict.config.source import Source
 from rlverdict.importers import files
-from rlverdict.importers.formats import TABLE_SUFFIXES, read_grid
-from rlverdict.importers.grid import as_name
+from rlverdict.importers.columns import as_table
+from rlverdict.importers.configs import with_config
+from rlverdict.importers.formats import is_table, read_grid
 from rlverdict.importers.logs import log_kind, read_logs
-from rlverdict.importers.notes import Notes
-from rlverdict.importers.paths import UNNAMED_ENV, PathNames, name_run, read_path
-from rlverdict.importers.references import holds_references
+from rlverdict.importers.notes import Notes, offer
+from rlverdict.importers.paths import UNNAMED_ENV, PathNames, name_run, read_path, spelled
 from rlverdict.importers.runs import ImportedRun
 from rlverdict.importers.tables import runs_in_table
-from rlverdict.importers.vocabulary import looks_like_agent
+from rlverdict.importers.tools import DOWNLOAD, described
+from rlverdict.importers.vocabulary import looks_like_agent, role_of
 
-_PART_OF_A_RUN = re.compile(
-    r"(eval|evaluations?|test|train|training|monitors?|logs?|tb|tensorboard|summaries)(_logs?)?"
-)
-_SETTINGS = re.compile(
-    r"(.*[-_])?(config|args|params|hparams|hyperparams|settings|meta|metadata|manifest)\.json"
+_PART_OF_A_RUN = (
+    "(eval(uations?)?|test|train(ing)?|(monitor|log)s?|tb|tensorboard|summaries)(_logs?)?"
 )
 _NUMBERED = re.compile(r"(?!(?:env|task|game|level)[-_ ]?\d)(.*?\D)(?<!-v)(\d+)", re.IGNORECASE)
-_RLBERRY_RETURNS = "episode_rewards"
+_CRASH = rb'"status":\s*"(FAILED|INTERRUPTED|TIMEOUT)"'  # In Sacred's record of a run.
+_RLBERRY = "stats_episode_rewards.csv"
 
 
-def list_files(source: Source) -> tuple[list[Path], list[Path]]:
-    """The visible files that `files` selects below the source, and the folders there."""
-    root = source.source
-    found, folders, seen, count = [], [], set(), 0
-    waiting = deque([root])
-    while waiting:
-        folder = waiting.popleft()
-        if (real := folder.resolve()) in seen:  # A link such as `latest` is not another run.
-            continue
-        seen.add(real)
-        folders.append(folder)
-        for entry in sorted(os.scandir(folder), key=lambda e: (e.is_symlink(), e.name)):
-            count += 1
-            files.check_size(root, count, files.MOST_FOLDER_ENTRIES, "files and folders")
-            path = folder / entry.name
-            if entry.name.startswith((".", "~$", "__MACOSX", "__pycache__")):
-                continue
-            if entry.is_dir():
-                if not (entry.is_symlink() and path.resolve().is_relative_to(root.resolve())):
-                    waiting.append(path)
-            elif entry.is_file() and fnmatchcase(_below(path, root), source.files or "*"):
-                found.append(path)
-    return sorted(found), folders
+class Finder:
+    def __init__(self, source: Source, notes: Notes, extra: Collection[str]) -> None:
+        self.source, self.notes, self.extra = source, notes, extra
+        self.root = source.source if source.source.is_dir() else source.source.parent
 
+    def runs(self, found: Sequence[Path], folders: Sequence[Path]) -> Iterator[ImportedRun]:
+        """The runs in the files `found`: in the logs among them, or else in the tables."""
+        source, is_chosen = self.source, self.source.files or not folders
+        tables = [p for p in found if is_table(p) and p.name != Path(source.run_config or "").name]
+        series = [path for path in tables if path.match("stats_*.csv")]
+        if read := [p for p in series if p.parent.name.isdigit() or p.with_name(_RLBERRY).exists()]:
+            yield from self._rlberry_runs(read)
+        elif read := list(filter(self._is_log, found)):
+            yield from (self._logged_run(*run) for run in self._by_run_folder(read).items())
+        elif read := tables or [path for path in found if path.suffix == ".npy" or is_chosen]:
+            batches = _batches(read) if source.layout is None else {}
+            for path in read:
+                try:
+                    yield from self._table_runs(path, batches.get(path))
+                except UserError as error:
+                    cure = "\nTo read only some files, set files=PATTERN." * (len(read) > 1)
+                    raise UserError(f"{error}{cure}") from None
+        else:
+            problem = f"{self.root} holds no results that match files={source.files or '*'}."
+            raise UserError(f"{problem} Pickles are never opened, and other text needs `files`.")
+        used = {*map(self._run_folder, read), *(path.parent for path in read)}
+        for path in (path for path in tables if used.isdisjoint(path.parents)):
+            self._skip("Tables beside the logs, which files=PATTERN would select,", path)
+        fellows = {parent for folder in used for parent in folder.parents} - used
+        filled = {parent for path in (*read, *tables) for parent in path.parents}
+        for folder in {*folders} - filled if not is_chosen else ():
+            if folder.parent in fellows:
+                self._skip("Folders with no results", folder)
 
-def runs_in_file(source: Source, notes: Notes) -> Iterator[ImportedRun]:
-    path = source.source
-    if log_kind(path) or path.suffix.lower() == ".npz":
-        as_folder = source.model_copy(update={"source": path.parent})
-        yield _logged_run(path.parent, [path], as_folder, notes)
-    elif _is_rlberry(path):
-        yield from _rlberry_runs([path], source, notes)
-    else:
-        yield from _table_runs(path, read_path([files.stem(path)], source, False), source, notes)
+    def _skip(self, what: str, path: Path) -> None:
+        self.notes.add(f"{what} were skipped: {{}}.", path.relative_to(self.root).as_posix())
 
+    def _is_log(self, path: Path) -> bool:
+        if path.name in ("metrics.json", "error.txt"):  # Sacred's or RLlib's, or neither
+            return described(Source(source=path), path, Notes()).run_config is not None
+        return bool(log_kind(path, is_alone=path == self.source.source))
 
-def runs_in_folder(
-    source: Source, found: Sequence[Path], folders: Sequence[Path], notes: Notes
-) -> Iterator[ImportedRun]:
-    root = source.source
-    tables = [path for path in found if files.plain_name(path).endswith(TABLE_SUFFIXES)]
-    tables = [path for path in tables if not _SETTINGS.fullmatch(files.plain_name(path))]
-    if rlberry := [path for path in tables if _is_rlberry(path)]:
-        yield from _rlberry_runs(rlberry, source, notes)
-        used = {path.parent for path in rlberry}
-    elif logs := _by_run_folder([path for path in found if log_kind(path)], root, notes):
-        for folder, paths in logs.items():
-            yield _logged_run(folder, paths, source, notes)
-        used = set(logs)
-    elif tables:
-        yield from _runs_in_tables(tables, source, notes)
-        used = {path.parent for path in tables}
-    else:
-        matching = f" that match files={source.files}" if source.files else ""
-        raise UserError(
-            f"{root} holds no results{matching}: no tables, monitor files, evaluations.npz, "
-            "progress.csv or TensorBoard event files. Pickles are never opened; export CSV."
-        )
-    if outside := [path for path in tables if used.isdisjoint(path.parents)]:
-        skipped = (_below(path, root) for path in outside)
-        notes.add(
-            "Tables beside the logs were skipped: {}. Select them with files=PATTERN.", *skipped
-        )
-    above = {parent for folder in used for parent in (folder, *folder.parents)}
-    with_tables = {parent for path in outside for parent in path.parents}
-    for folder in folders:
-        is_fellow = folder not in above and folder.parent in above and folder.parent not in used
-        if is_fellow and source.files is None and folder not in with_tables:
-            notes.add("Folders with no results were skipped: {}.", _below(folder, root))
-
-
-def _below(path: Path, root: Path) -> str:
-    return path.relative_to(root).as_posix()
-
-
-def _by_run_folder(logs: list[Path], root: Path, notes: Notes) -> dict[Path, list[Path]]:
-    """One folder is one run, however many logs it has and however it files them."""
-    runs: dict[Path, list[Path]] = {}
-    for path in logs:
-        folder = path.parent
-        while folder != root and _PART_OF_A_RUN.fullmatch(folder.name.lower()):
+    def _run_folder(self, log: Path) -> Path:
+        name = (spelled(DOWNLOAD, log.name) or {}).get("name", "")  # There / has become _.
+        folder = log.parent / re.sub(rf"(?<=\d)_{_PART_OF_A_RUN}$", "", name)
+        while folder != self.root and re.fullmatch(_PART_OF_A_RUN, folder.name.lower()):
             folder = folder.parent
-        runs.setdefault(folder, []).append(path)
-    for folder in list(runs):
-        outer = next((parent for parent in folder.parents if parent in runs), None)
-        if outer is None:
-            continue
-        if any(log_kind(path) != "events" for path in runs[folder]):
-            raise UserError(
-                f"{outer} holds a run's logs, and so does {folder} within it, but one folder is "
-                "one run. Move either, or choose with files=PATTERN."
-            )
-        notes.add("Event files within another run's folder were skipped: {}.", _below(folder, root))
-        del runs[folder]
-    return runs
+        return folder
 
+    def _by_run_folder(self, logs: list[Path]) -> dict[Path, list[Path]]:
+        """One folder is one run, however many logs it has and however it files them."""
+        runs: dict[Path, list[Path]] = {}
+        for path in logs:
+            runs.setdefault(self._run_folder(path), []).append(path)
+        for folder in [folder for folder in runs if any(map(runs.get, folder.parents))]:
+            if any(log_kind(path) != "events" for path in runs.pop(folder)):
+                cure = "One folder is one run: move either, or choose with files=PATTERN."
+                raise UserError(f"{folder} holds a run's logs, as does a folder above it. {cure}")
+            self._skip("Event files within another run's folder", folder)
+        return runs
 
-def _logged_run(folder: Path, logs: list[Path], source: Source, notes: Notes) -> ImportedRun:
-    outcome, logged_env = read_logs(folder, logs, source, notes)
-    parts = folder.relative_to(source.source).parts
-    agent, env = name_run(read_path(parts, source), source, logged_env)
-    if logged_env not in (None, env):
-        case = f"{folder.resolve().name} ({logged_env})"
-        notes.add(
-            "The environment that a monitor file names was overruled by the path: {}.",
-            case,
-        )
-    if source.layout is None:
-        notes.add(
-            "Each folder is one run, named after its path: {}. If these are wrong, set layout.",
-            f"{agent} on {env}",
-        )
-    return ImportedRun(agent, env, parts, str(folder), outcome)
+    def _logged_run(self, folder: Path, logs: list[Path]) -> ImportedRun:
+        notes, parts = self.notes, folder.relative_to(self.root).parts
+        table = next((path for path in logs if log_kind(path) in ("progress", None)), logs[0])
+        source = described(self.source, table, notes).model_copy(update={"source": self.root})
+        names, source = with_config(folder, read_path(parts, source.layout), source, notes)
+        run = read_logs(folder, [path for path in logs if path.name != "error.txt"], source, notes)
+        if (record := folder / "run.json").is_file() and re.search(_CRASH, record.read_bytes()):
+            run.status, run.basis = "failed", ""
+        agent, env = name_run(names, source, run.env or None)
+        if run.env not in ("", env):
+            said = "The environment that a monitor file names was overruled by the path: {}."
+            notes.add(said, f"{folder.resolve().name} ({run.env})")
+        if source.layout is None and not names.config:
+            said = "Each folder is one run, named after its path: {}. If that is wrong, set layout."
+            notes.add(said, f"{agent} on {env}")
+        # CleanRL names its seed, and the same seed at another time is not another run.
+        seeded = not source.layout and re.fullmatch(r"(.+__.+__\d+)__\d{10}", folder.name)
+        run.label = (seeded[1],) if seeded else parts
+        return replace(run, agent=agent, env=env, origin=str(folder), config=names.config)
 
+    def _table_runs(self, path: Path, batch: str | None) -> Iterator[ImportedRun]:
+        source, notes = described(self.source, path, self.notes), self.notes
+        if source.references and path != source.source and path.samefile(source.references):
+            return
+        if batch:
+            said = "Files numbered in sequence were taken as further runs of one experiment: {}."
+            notes.add(f"{said} If not, set layout=env or layout=agent.", path.name)
+        stem = [] if source.run_config and not source.layout else [batch or files.stem(path)]
+        parts = [*path.parent.relative_to(self.root).parts, *stem]
+        names = read_path(parts, source.layout, bool(batch) or path.suffix == ".npy")
+        names, source = with_config(path.parent, names, source, notes)
+        grid = read_grid(path, source, notes)
+        if not source.wide and {*map(role_of, grid.headers)} == {"env", "high", "low"}:
+            if path != source.source:
+                return self._skip("Reference scores, which references=PATH would use,", path)
+            raise UserError(f"{path} holds no runs. Give it as {offer(references=str(path))}")
+        pairs: dict[tuple[str, str], tuple[str, str]] = {}
+        for run in runs_in_table(as_table(grid, source, names, notes, self.extra), self.extra):
+            if (given := (run.agent, run.env)) not in pairs:
+                pairs[given] = self._completed(*given, names, path)
+            (run.agent, run.env), run.config = pairs[given], names.config
+            run.label = (str(path), *run.label) if names.config else run.label
+            yield run
 
-def _runs_in_tables(tables: list[Path], source: Source, notes: Notes) -> Iterator[ImportedRun]:
-    batches = _batches(tables) if source.layout is None else {}
-    for path in tables:
-        if source.references is not None and path.samefile(source.references):
-            continue
-        name = batches.get(path, files.stem(path))
-        if path in batches:
-            notes.add(
-                "Files numbered in sequence were taken as further runs of one experiment: {}. If "
-                "each is an environment or an agent, set layout=env or layout=agent.",
-                path.name,
-            )
-        parts = [*path.parent.relative_to(source.source).parts, name]
-        try:
-            yield from _table_runs(path, read_path(parts, source, path in batches), source, notes)
-        except UserError as error:
-            raise UserError(f"{error} To read only some files, set files=PATTERN.") from None
+    def _completed(self, agent: str, env: str, names: PathNames, path: Path) -> tuple[str, str]:
+        """An agent and an environment, either of which a table may lack."""
+        source = self.source.model_copy(update={"env": env or self.source.env})
+        if not agent or names.config:
+            found = name_run(names, source)
+            return agent or found[0], env or found[1]
+        unclaimed = [name for name in names.others if name != agent and not looks_like_agent(name)]
+        from_path = names.env or "/".join(unclaimed) or UNNAMED_ENV
+        if path != source.source and not (source.env or source.layout):
+            self.notes.add("Environments were named after files: {}. For one, set env.", from_path)
+        return agent, source.env or from_path
+
+    def _rlberry_runs(self, series: list[Path]) -> Iterator[ImportedRun]:
+        """`<experiment>/<agent>/<k>/stats_<series>.csv`, where the largest k is the latest."""
+        settings = {"wide": "run", "returns": self.source.returns or "training"}
+        source, notes = self.source.model_copy(update=settings), self.notes
+        folders = sorted({p.parent.resolve() for p in series}, key=lambda f: (len(f.name), f.name))
+        latest = {folder.parent if folder.name.isdigit() else folder: folder for folder in folders}
+        for folder in set(folders) - set(latest.values()):
+            notes.add("Earlier reruns were skipped: {}.", "/".join(folder.parts[-2:]))
+        for home, folder in latest.items():
+            path = folder / (f"stats_{source.tag}.csv" if source.tag else _RLBERRY)
+            if not (path := source.source if source.source.is_file() else path).is_file():
+                offered = ", ".join(sorted(p.stem[6:] for p in folder.glob("stats_*.csv")))
+                raise UserError(f"{folder} has no {path.name}. Choose with tag=NAME: {offered}.")
+            grid = read_grid(path, source, notes)
+            grid.cells["episode"] = range(len(grid.cells))  # So even a single row is a curve.
+            agent = (source.agent if len(latest) == 1 else None) or home.name
+            for run in runs_in_table(as_table(grid, source, PathNames(), notes, ())):
+                yield replace(run, agent=agent, env=source.env or home.parent.name or UNNAMED_ENV)
 
 
 def _batches(tables: list[Path]) -> dict[Path, str]:
@@ -170,68 +169,6 @@ def _batches(tables: list[Path]) -> dict[Path, str]:
     series: dict[tuple[Path, str], dict[int, Path]] = {}
     for path in tables:
         if match := _NUMBERED.fullmatch(files.stem(path)):
-            series.setdefault((path.parent, match[1]), {})[int(match[2])] = path
-    return {
-        path: f"{name.rstrip('-_ ')}_{number}"
-        for (_, name), paths in series.items()
-        if len(paths) > 1 and min(paths) <= 1 and max(paths) - min(paths) < len(paths)
-        for number, path in paths.items()
-    }
-
-
-def _table_runs(path: Path, names: PathNames, source: Source, notes: Notes) -> list[ImportedRun]:
-    grid = read_grid(path, source, notes)
-    among_others = path != source.source
-    if source.wide is None and holds_references(grid):
-        if not among_others:
-            raise UserError(
-                f"{path} holds reference scores, not runs. Give it as references={path}, "
-                "beside a source of raw scores."
-            )
-        notes.add("Reference scores were skipped: {}. Use them with references=PATH.", path.name)
-        return []
-
-    def complete(agent: str | None, env: str | None) -> tuple[str, str]:
-        if agent is None:
-            known = source if env is None else source.model_copy(update={"env": env})
-            found_agent, found_env = name_run(names, known)
-            return found_agent, env or found_env
-        unclaimed = [name for name in names.others if name != agent and not looks_like_agent(name)]
-        from_path = names.env or "/".join(unclaimed) or UNNAMED_ENV
-        if among_others and not (env or source.env or source.layout):
-            notes.add("Environments were named after files: {}. To have one, set env.", from_path)
-        return agent, env or source.env or from_path
-
-    return runs_in_table(grid, source, complete, notes, names.names_a_run)
-
-
-def _is_rlberry(path: Path) -> bool:
-    beside = path.with_name(f"stats_{_RLBERRY_RETURNS}.csv")
-    is_series = path.name.startswith("stats_") and path.suffix == ".csv"
-    return is_series and (path.parent.name.isdigit() or beside.exists())
-
-
-def _rlberry_runs(series: list[Path], source: Source, notes: Notes) -> Iterator[ImportedRun]:
-    """`<experiment>/<agent>/<k>/stats_<series>.csv`, where the largest k is the latest."""
-    by_agent: dict[Path, set[Path]] = {}
-    for path in series:
-        folder = path.parent.resolve()
-        by_agent.setdefault(folder.parent if folder.name.isdigit() else folder, set()).add(folder)
-    for home, folders in by_agent.items():
-        *older, latest = sorted(folders, key=lambda f: int(f.name) if f.name.isdigit() else 0)
-        for folder in older:
-            notes.add("Earlier reruns were skipped: {}.", f"{home.name}/{folder.name}")
-        path = latest / f"stats_{source.tag or _RLBERRY_RETURNS}.csv"
-        path = source.source if source.source.is_file() else path
-        if not path.is_file():
-            offered = ", ".join(sorted(p.stem[6:] for p in latest.glob("stats_*.csv")))
-            raise UserError(f"{latest} has no {path.name}. Choose with tag=NAME from: {offered}.")
-        agent = (source.agent if len(by_agent) == 1 else None) or as_name(home.name)
-        env = source.env or as_name(home.parent.name) or UNNAMED_ENV
-        grid = read_grid(path, source, notes)
-        # An episode column of our own makes even a single row a curve.
-        grid = replace(grid, cells=grid.cells.assign(episode=range(len(grid.cells))))
-        settings = source.model_copy(
-            update={"wide": "run", "returns": source.returns or "training"}
-        )
-        yield from runs_in_table(grid, settings, lambda *_, pair=(agent, env): pair, notes)
+            series.setdefault((path.parent, match[1].rstrip("-_ ")), {})[int(match[2])] = path
+    whole = {key: s for key, s in series.items() if min(s) <= 1 < len(s) == max(s) - min(s) + 1}
+    return {path: f"{name}_{k}" for (_, name), paths in whole.items() for k, path in paths.items()}

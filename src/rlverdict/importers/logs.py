@@ -1,4 +1,4 @@
-"""One run's logs: monitor files, evaluations.npz, progress.csv and TensorBoard events."""
+"""One run's logs: monitor files, evaluations.npz, TensorBoard's events and tables of scalars."""
 
 import re
 from collections.abc import Sequence
@@ -9,77 +9,64 @@ import numpy as np
 
 from rlverdict.common.errors import UserError
 from rlverdict.config.source import Source
-from rlverdict.importers import files
-from rlverdict.importers.notes import Notes, brief, quoted
-from rlverdict.importers.runs import ImportedOutcome, outcome_of_curves
-from rlverdict.importers.sb3 import read_evaluations, read_monitors
-from rlverdict.importers.scalars import Curves, read_events, read_progress
+from rlverdict.importers import files, sb3
+from rlverdict.importers.columns import no_tag
+from rlverdict.importers.notes import Notes
+from rlverdict.importers.runs import ImportedRun, run_of_curves
+from rlverdict.importers.scalars import Scalars
 
-_ZOO_BENCHMARK = re.compile(r"[a-z][a-z0-9_]*-.+-v\d+")
-
-
-def log_kind(path: Path) -> str | None:
-    name = files.plain_name(path)
-    if name.endswith("monitor.csv"):
-        return "monitor"
-    if ".tfevents." in name:
-        return "events"
-    return {"evaluations.npz": "npz", "progress.csv": "progress"}.get(name)
+_KINDS = re.compile(
+    r"(?P<monitor>.*monitor\.csv)|(?P<events>.*\.tfevents\..*)|(?P<npz>.*\.npz)"
+    r"|(?P<progress>progress\.(?:csv|txt)|run[-_].+-tag-.+\.(?:csv|json))"
+)
 
 
-def read_logs(
-    folder: Path, logs: Sequence[Path], source: Source, notes: Notes
-) -> tuple[ImportedOutcome, str | None]:
-    """The outcome of the run in `folder`, and the environment that its logs name."""
-    by_kind: dict[str | None, list[Path]] = {}
-    for path in logs:
-        by_kind.setdefault(log_kind(path) or "npz", []).append(path)
-    for kind in ("npz", "progress"):
-        if len(by_kind.get(kind, ())) > 1:
-            raise UserError(
-                f"{folder} is one run but holds {quoted(map(brief, by_kind[kind]))}. "
-                "Choose with files=PATTERN."
-            )
-    monitors = _training_monitors(folder, by_kind.get("monitor", []), notes)
-    episodes, env = read_monitors(monitors, source, notes)
-    evaluations = read_evaluations(by_kind["npz"][0]) if "npz" in by_kind else None
-    if episodes and len(logs) == len(monitors) and _is_evaluation(folder, logs, source, notes):
-        evaluations = replace(episodes, step=np.zeros(len(episodes.step)))
-        episodes = None
-    if source.tag is not None or evaluations is None:
-        needed = source.tag is not None or not (episodes or evaluations)
-        logged: Curves = None, None
-        if "progress" in by_kind:
-            logged = read_progress(by_kind["progress"][0], source, needed, notes)
-        elif "events" in by_kind:
-            logged = read_events(by_kind["events"], source, needed, notes)
-        elif source.tag is not None:
-            raise UserError(f"tag: {folder} has no event files or progress.csv. Leave tag out.")
-        if source.tag is not None:
-            episodes, evaluations = logged
-        episodes, evaluations = episodes or logged[0], evaluations or logged[1]
-    return outcome_of_curves(source, episodes, evaluations), env
+def log_kind(path: Path, is_alone: bool = False) -> str | None:
+    match = _KINDS.fullmatch(name := files.plain_name(path))
+    is_other_archive = name.endswith(".npz") and name != "evaluations.npz" and not is_alone
+    return None if is_other_archive else match and match.lastgroup
 
 
-def _is_evaluation(folder: Path, logs: Sequence[Path], source: Source, notes: Notes) -> bool:
-    """RL Zoo's benchmark monitors a trained agent, in a folder named `<agent>-<env>`."""
-    if source.returns is not None:
-        return source.returns == "evaluation"
-    name = folder.resolve().name
-    if not _ZOO_BENCHMARK.fullmatch(name) or [log.name for log in logs] != ["0.monitor.csv"]:
-        return False
-    notes.add(
-        "Folders named like RL Zoo's benchmark were taken to hold evaluation episodes of a "
-        "trained agent: {}. If they hold training episodes, set returns=training.",
-        name,
-    )
-    return True
+def read_logs(folder: Path, logs: Sequence[Path], source: Source, notes: Notes) -> ImportedRun:
+    """The run in `folder`, with the environment that its logs name."""
+    paths: dict[str | None, list[Path]] = {"monitor": [], "npz": []}
+    for path in sorted(logs, key=lambda path: path.name):
+        paths.setdefault(log_kind(path, is_alone=True), []).append(path)
+    if len(paths["npz"]) > 1:
+        raise UserError(f"{folder} is one run but has several npz files. Set files=PATTERN.")
+    episodes, env = sb3.read_monitors(folder, paths["monitor"], source, notes)
+    curves = {"evaluation": sb3.read_evaluations(*paths["npz"])} if paths["npz"] else {}
+    if "score" in source.columns and not source.wide:
+        source = source.model_copy(update={"tag": source.tag or source.columns["score"]})
+    if source.tag or not curves:
+        curves = _logged(folder, paths, Scalars(source, notes), bool(source.tag or not episodes))
+    if episodes and not source.tag:
+        steps = max((curve.step.max(initial=0) for curve in curves.values()), default=0)
+        episodes = sb3.in_steps(episodes, env or folder.name, steps, source.frame_skip, notes)
+        if len(logs) == len(paths["monitor"]) and sb3.hold_evaluations(logs, source, notes):
+            curves["evaluation"] = replace(episodes, step=np.zeros(len(episodes.step)))
+        else:
+            curves["training"] = episodes
+    elif skip := source.frame_skip:
+        curves = {kind: replace(curve, step=curve.step // skip) for kind, curve in curves.items()}
+    return replace(run_of_curves(source, curves), env=env)
 
 
-def _training_monitors(folder: Path, monitors: list[Path], notes: Notes) -> list[Path]:
-    """An evaluation environment's monitor does not say which checkpoint played each episode."""
-    aside = [m for m in monitors if re.search("eval|test", str(m.relative_to(folder)).lower())]
-    if aside and len(aside) < len(monitors):
-        notes.add("Monitor files of evaluation environments were skipped: {}.", *map(brief, aside))
-        return [path for path in monitors if path not in aside]
-    return monitors
+def _logged(folder: Path, paths: dict, scalars: Scalars, is_needed: bool) -> dict:
+    """The curves in the first kind of log that has returns."""
+    kinds, tag = [*filter(paths.get, ("progress", "events", None))], scalars.source.tag
+    for kind in kinds:
+        try:
+            for path in paths[kind]:
+                scalars.add_events(path) if kind == "events" else scalars.add_table(path)
+            if curves := scalars.curves(folder):
+                return curves
+        except UserError as error:
+            if is_needed or kind == "progress":
+                raise
+            scalars.notes.add("Evaluations may be missing, as a log went unread. {}", str(error))
+    if tag and not kinds:
+        raise UserError(f"tag: {folder} has no event files or table of scalars. Leave tag out.")
+    if is_needed and scalars.tags and not any(map(scalars.is_wanted, scalars.tags)):
+        raise no_tag(folder, scalars.tags, tag)
+    return {}

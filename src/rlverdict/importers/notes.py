@@ -1,9 +1,15 @@
 """What the reader of a report must know about how its data was read."""
 
-from collections.abc import Iterable
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rlverdict.common.wording import listed
+
+TORN = "Whatever it held was dropped with the torn last {}."
+SUMMARIES = "holds summaries over runs, which cannot give a verdict: that needs each run's score."
 
 
 class Notes:
@@ -25,6 +31,15 @@ class Notes:
 
 def quoted(names: Iterable[str], most: int = 12) -> str:
     return listed((f"'{name:.60}'" for name in names), most)
+
+
+def offer(options: Mapping[str, str] | None = None, **more: str) -> str:
+    """Options as they are pasted into --params, through a shell and then a YAML parser."""
+    pasted = []
+    for key, value in {**(options or {}), **more}.items():
+        is_plain = re.fullmatch(r"[\w/.](?:(?!: | #).)*", value)
+        pasted.append(f"{shlex.quote(key)}={shlex.quote(value if is_plain else json.dumps(value))}")
+    return ",".join(pasted)
 
 
 def brief(path: Path) -> str:

@@ -1,77 +1,79 @@
 """Our own result folders, read back."""
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
 
 from rlverdict.common.errors import UserError
 from rlverdict.config.source import Source
 from rlverdict.importers import files
+from rlverdict.importers.columns import as_table
 from rlverdict.importers.formats import read_grid
-from rlverdict.importers.grid import as_name
-from rlverdict.importers.notes import Notes, quoted
-from rlverdict.importers.references import References
+from rlverdict.importers.notes import Notes, offer, quoted
+from rlverdict.importers.paths import PathNames
 from rlverdict.importers.runs import ImportedRun
 from rlverdict.importers.tables import runs_in_table
 from rlverdict.results.metadata import FORMAT_VERSION, ResultMetadata
 
-_CURVES = {"episodes": "training", "evaluations": "evaluation"}
+_SIGNS = ("result.json", "episodes.parquet")
+_WORK = re.compile(
+    r"(.*)/(05_model_input(/.*)?|06_models(/(fitted|runs|trials|studies|offpolicy)(/.*)?)?"
+    r"|07_model_output(/[^/]+)?|08_reporting)"
+)
 
 
-def find_own_result(root: Path, found: list[Path]) -> Path | None:
-    """The one result folder among the files `found`, its history aside."""
-    present = set(found)
-    folders = [
-        path.parent
-        for path in found
-        if path.name == "scores.csv"
-        and any(path.with_name(name) in present for name in ("result.json", "episodes.parquet"))
-    ]
-    candidates = set(folders)
-    folders = [folder for folder in folders if candidates.isdisjoint(folder.parents)]
-    if len(folders) > 1:
-        names = quoted(folder.relative_to(root).as_posix() for folder in folders)
-        raise UserError(f"{root} holds several results: {names}. Give one of them as the source.")
-    return folders[0] if folders else None
+def find_own_result(source: Source, found: Collection[Path]) -> Path | None:
+    """The one result among the files `found` or, for a folder of our work, of that work."""
+    match = _WORK.fullmatch((root := source.source).resolve().as_posix())
+    output = Path(match[1]) if match and not any(root.glob("*.csv")) else root
+    reported = [*output.glob("08_reporting/*/scores.csv")]
+    is_ours = not source.files and (reported or (output / "06_models" / "runs").is_dir())
+    scored = {path.parent for path in (reported if is_ours else found) if path.name == "scores.csv"}
+    folders = {f for f in scored if any((f / name).exists() for name in _SIGNS)}
+    outer = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+    trained = [f for f in outer if any(output.glob(f"05_model_input/{f.name}/[!.]*.json"))]
+    outer = [f for f in outer if is_ours and f.name == root.name] or trained or outer
+    if len(outer) > 1:
+        cure = f"Choose one, as in {offer(source=str(outer[0]))}"
+        raise UserError(f"{root} holds several results: {quoted(f.name for f in outer)}. {cure}")
+    if is_ours and not outer:
+        raise UserError(f"{root} holds runs with no scores yet. Use --pipeline=evaluate first.")
+    return outer[0] if outer else None
 
 
-def read_own_result(folder: Path, notes: Notes) -> tuple[list[ImportedRun], References]:
-    facts = _read_facts(folder / "result.json", notes)
+def read_own_result(
+    folder: Path, notes: Notes, extra: Collection[str]
+) -> tuple[list[ImportedRun], ResultMetadata]:
+    facts = ResultMetadata(name=folder.name)
+    if (path := folder / "result.json").is_file():
+        with files.as_damage(path, "result of rlverdict"):
+            facts = ResultMetadata.model_validate_json(files.read_text(path, None, notes))
+    if facts.format_version > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a later rlverdict. Upgrade to read it.")
 
-    def read(path: Path, returns: str | None = None) -> list[ImportedRun]:
-        source = Source.parse({"source": path, "returns": returns})
-        grid = read_grid(path, source, notes)
-        if returns and grid.cells.empty:
-            return []
-        return runs_in_table(grid, source, lambda agent, env: (str(agent), str(env)), notes)
+    def read(name: str, returns: str | None) -> dict[tuple, ImportedRun]:
+        path, columns = folder / name, {"run": "run", "score": "return" if returns else "score"}
+        source = Source.parse({"source": path, "returns": returns, "columns": columns})
+        if not path.is_file() or (grid := read_grid(path, source, notes)).cells.empty:
+            return {}
+        runs = runs_in_table(as_table(grid, source, PathNames(), Notes(), extra), extra)
+        return {(run.agent, run.env, run.label): run for run in runs}
 
-    runs = [replace(run, normalised=facts.normalised) for run in read(folder / "scores.csv")]
-    for name, returns in _CURVES.items():
-        if (path := folder / f"{name}.parquet").is_file():
-            curves = {
-                (r.agent, r.env, r.label): getattr(r.outcome, name) for r in read(path, returns)
-            }
-            for position, run in enumerate(runs):
-                curve: dict[str, Any] = {name: curves.get((run.agent, run.env, run.label))}
-                runs[position] = replace(run, outcome=replace(run.outcome, **curve))
+    runs = read("scores.csv", None)
+    for name, kind in (("episodes", "training"), ("evaluations", "evaluation")):
+        for key, logged in read(f"{name}.parquet", kind).items():
+            if run := runs.get(key):
+                further = (logged.extra if kind == "evaluation" else {}) | run.extra
+                runs[key] = replace(run, curves=run.curves | logged.curves, extra=further)
     if facts.score == "curve_average":
         notes.add("The scores are averages over each run's evaluation curve.")
     for sentence in facts.notes:
         notes.add(sentence)
-    return runs, {as_name(env.name): env.normalise for env in facts.envs if env.normalise}
-
-
-def _read_facts(path: Path, notes: Notes) -> ResultMetadata:
-    if not path.is_file():
-        return ResultMetadata(name=path.parent.name)
-    try:
-        facts = ResultMetadata.model_validate_json(files.read_text(path, None, notes))
-    except ValidationError:
-        raise UserError(
-            f"{path} is damaged, or is not rlverdict's. Give scores.csv itself as the source."
-        ) from None
-    if facts.format_version > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a later rlverdict. Upgrade to read it.")
-    return facts
+    if facts.experiment.get("n_fit") == "auto":
+        notes.add("Runs were added until a verdict came, so quote the original verdicts.")
+    ranked, normalised = {a.name for a in facts.agents if not a.labelled}, facts.normalised
+    kept = [
+        replace(r, normalised=normalised, labelled=r.agent not in ranked) for r in runs.values()
+    ]
+    return kept, facts

@@ -1,106 +1,99 @@
-"""Returns among the scalars of progress.csv or of TensorBoard."""
+"""Returns among the named scalars of one run, in event files or in tables."""
 
 import re
-from collections.abc import Collection, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from rlverdict.common.errors import UserError, did_you_mean
+from rlverdict.common.errors import UserError
 from rlverdict.config.source import Source
 from rlverdict.importers import files
+from rlverdict.importers.columns import named, no_tag
 from rlverdict.importers.events import read_scalars
-from rlverdict.importers.notes import Notes, quoted
+from rlverdict.importers.formats import read_grid
+from rlverdict.importers.notes import Notes, brief, offer
 from rlverdict.importers.numbers import read_counts, read_numbers
-from rlverdict.importers.runs import ImportedCurve
-from rlverdict.importers.sb3 import log_grid
-
-_EVALUATION_TAGS = ("eval/mean_reward", "eval/return", "eval/episode_reward", "eval/score")
-_TAG_BY_EPISODE = "train/episodereward"
-_EPISODE_TAGS = (
-    "charts/episodic_return",
-    "train/return",
-    _TAG_BY_EPISODE,
-    "episode/score",
-    "episode_rewards",
-    "episode_reward",
-    "episode_return",
-)
-_AVERAGED_TAGS = ("rollout/ep_rew_mean", "episode_reward_mean", "eprewmean", "ep_reward_mean")
-_STEP_COLUMNS = (
-    "time/total_timesteps",
-    "total_timesteps",
-    "timesteps_total",
-    "misc/total_timesteps",
-)
-
-Curves = tuple[ImportedCurve | None, ImportedCurve | None]
-"""Training episodes and evaluations."""
+from rlverdict.importers.paths import spelled
+from rlverdict.importers.runs import ImportedCurve, make_curve
+from rlverdict.importers.tools import DOWNLOAD
+from rlverdict.importers.vocabulary import STEPS, TAGS, folded, is_evaluation, is_return, role_of
 
 
-def read_progress(path: Path, source: Source, needed: bool, notes: Notes) -> Curves:
-    known = {*_STEP_COLUMNS, *_wanted_tags(source)}
-    grid = log_grid(path, files.read_text(path, source.encoding, notes), known, notes)
-    if grid is None:
-        return None, None
-    clocks = [source.columns["step"].lower()] if "step" in source.columns else _STEP_COLUMNS
-    clock = next((name for name in clocks if name in grid.headers), None)
-    scalars = {}
-    for tag in set(grid.headers) & _wanted_tags(source):
-        if clock is None:
-            raise UserError(f"{path} has no column {clocks[0]}. Name it with columns.step=HEADER.")
-        values, empty = read_numbers(grid, [tag], source.decimal)
-        steps = read_counts(grid, clock)
-        if (untimed := np.isnan(steps) & ~empty[:, 0]).any():
-            line = grid.cells.index[untimed.argmax()]
-            raise UserError(f"{grid.where(line)}: {clock} is empty. Complete or delete the line.")
-        scalars[tag] = steps[~empty[:, 0]], values[~empty[:, 0], 0]
-    return _choose_curves(path, scalars, grid.headers if needed else [], source, notes)
+class Scalars:
+    """The tags that a run's logs have, and the arrays of those that may hold its returns."""
+
+    def __init__(self, source: Source, notes: Notes) -> None:
+        self.source, self.notes, self.tags = source, notes, set[str]()
+        self.arrays: dict[str, dict[str, np.ndarray]] = {}
+
+    def is_wanted(self, tag: str) -> bool:
+        return folded(tag) == folded(self.source.tag) if self.source.tag else is_return(tag)
+
+    def add_events(self, path: Path) -> None:
+        """A later file takes over from its first step, as after a restart from a checkpoint."""
+        found = read_scalars(path, self.is_wanted, self.notes)
+        self.tags.update(found)
+        for tag, (step, value) in ((tag, points) for tag, points in found.items() if points.size):
+            is_by_episode = folded(tag) == "trainepisodereward"
+            is_final = tag == "eval/episodic_return" and step.tolist() == [*range(10)]  # CleanRL's
+            clock = "episode" if is_by_episode or is_final else "step"
+            arrays = {clock: step + is_by_episode, "score": value}
+            if old := self.arrays.get(tag):
+                if not (is_earlier := old[clock] < arrays[clock][0]).any():
+                    raise _twice(path, f"start '{tag}' afresh")
+                if not is_earlier.all():
+                    self.notes.add("Steps repeated after a restart count once: {}.", brief(path))
+                arrays = {key: np.append(old[key][is_earlier], arrays[key]) for key in old}
+            self.arrays[tag] = arrays
+
+    def add_table(self, path: Path) -> None:
+        """A column for each scalar, or a column of tags and one of values."""
+        source, grid = self.source, read_grid(path, self.source, self.notes, is_log=True)
+        by_name = {folded(header): header for header in grid.headers}
+        roles = {role_of(header): header for header in grid.headers if role_of(header) != "step"}
+        roles |= [("step", by_name[name]) for name in reversed(STEPS) if name in by_name]
+        for ours, theirs in source.columns.items():
+            if grid.headers and (ours != "score" or source.wide):
+                header = named(path, ours, theirs, grid.headers)
+                roles = {role: h for role, h in roles.items() if h != header} | {ours: header}
+        if "run" in roles and grid.names(roles["run"]).nunique() > 1:
+            raise UserError(f"{path} should be the log of one run, but '{roles['run']}' varies.")
+        columns = {header: (header, grid) for header in grid.headers if header and len(grid.cells)}
+        if "score" in roles and (download := spelled(DOWNLOAD, files.stem(path))):
+            columns = {download["tag"]: (roles["score"], grid)}
+        elif "tag" in roles and "score" in roles:
+            tags = grid.names(roles["tag"])
+            columns = {tag: (roles["score"], grid.only(tags == tag)) for tag in tags.unique()}
+        is_aside = bool(re.match(r"(run.*\d_(?=\w+-tag-))?(eval|test)", path.name.lower()))
+        sides = {*grid.evaluated(grid.headers) | is_aside}
+        for (name, (header, part)), side in product(columns.items(), sides):
+            self.tags.add(tag := f"eval/{name}" if side and not is_evaluation(name) else name)
+            if not (self.is_wanted(tag) or self.is_wanted(name)):
+                continue
+            part = part.only((part.evaluated(grid.headers) | is_aside) == side)
+            values, empty = read_numbers(part, [header], source.decimal)
+            part, arrays = part.only(~empty[:, 0]), {"score": values[~empty]}
+            for role in {"step", "episode", "length"} & roles.keys():
+                arrays[role] = read_counts(part, roles[role], may_be_empty=role != "step")
+            if "episode" in roles and (np.diff(arrays.get("step", [])) < 0).sum() > len(values) / 5:
+                cure = f"If it is a length, set {offer({'columns.length': roles['step']})}"
+                raise UserError(f"{path}: '{roles['step']}' does not grow. {cure}")
+            if not empty.all() and self.arrays.setdefault(tag, arrays) is not arrays:
+                raise _twice(path, f"hold '{tag}'")
+
+    def curves(self, folder: Path) -> dict[str, ImportedCurve]:
+        """The training and the evaluation returns, as far as there are any."""
+        known = [tag for name in TAGS[::-1] for tag in self.arrays if folded(tag) == name]
+        known[:0] = [tag for tag in self.arrays if f"eval/{tag}" in known]
+        tags = known if known and not self.source.tag else [*self.arrays]
+        stated = self.source.tag and self.source.returns
+        chosen = {stated or ("evaluation" if is_evaluation(t) else "training"): t for t in tags}
+        if len(chosen) < len(tags) and tags is not known:
+            raise no_tag(folder, tags, None)
+        return {kind: make_curve(self.arrays[tag], kind, tag) for kind, tag in chosen.items()}
 
 
-def read_events(paths: list[Path], source: Source, needed: bool, notes: Notes) -> Curves:
-    try:
-        scalars, tags = read_scalars(paths, _wanted_tags(source), notes)
-    except UserError as error:
-        if needed:
-            raise
-        notes.add("Event files went unread, so evaluations may be missing. {}", str(error))
-        return None, None
-    return _choose_curves(paths[0].parent, scalars, tags if needed else [], source, notes)
-
-
-def _wanted_tags(source: Source) -> set[str]:
-    if source.tag is not None:
-        return {source.tag.lower()}
-    return {*_EVALUATION_TAGS, *_EPISODE_TAGS, *_AVERAGED_TAGS}
-
-
-def _choose_curves(
-    path: Path,
-    scalars: dict[str, tuple[np.ndarray, np.ndarray]],
-    offered: Collection[str],
-    source: Source,
-    notes: Notes,
-) -> Curves:
-    def first(tags: Sequence[str]) -> ImportedCurve | None:
-        tag = next((tag for tag in tags if tag in scalars and len(scalars[tag][0])), None)
-        if tag is None:
-            return None
-        notes.add("Returns were read from {}.", f"'{tag}'")
-        step, value = scalars[tag]
-        order = np.argsort(step, kind="stable")
-        if tag == _TAG_BY_EPISODE:
-            notes.add("'{}' is logged by episode, so a step is an episode.", tag)
-            return ImportedCurve(step[order] + 1, value[order], counts_steps=False)
-        return ImportedCurve(step[order], value[order], averaged=tag in _AVERAGED_TAGS)
-
-    if not scalars and offered:
-        wanted = f"'{source.tag}'" if source.tag else "known to hold returns"
-        hint = did_you_mean(source.tag, offered) if source.tag else ""
-        cure = hint or f"Choose with tag=NAME from {quoted(sorted(offered), 24)}."
-        raise UserError(f"{path} has no scalar {wanted}. {cure}")
-    if source.tag is None:
-        return first((*_EPISODE_TAGS, *_AVERAGED_TAGS)), first(_EVALUATION_TAGS)
-    tag = source.tag.lower()
-    kind = source.returns or ("evaluation" if re.search("eval|test", tag) else "training")
-    return (first([tag]), None) if kind == "training" else (None, first([tag]))
+def _twice(path: Path, what: str) -> UserError:
+    cure = f"Give each run a folder, or choose one file, as in {offer(files='*' + path.name)}"
+    return UserError(f"{path} and another log of its run both {what}. {cure}")

@@ -14,7 +14,7 @@ from rich.console import Console
 from rlverdict.common.libraries import is_users
 from rlverdict.engine.jobs.job import Job, Outcome
 from rlverdict.engine.jobs.messages import Progress
-from rlverdict.engine.scheduler import Listener
+from rlverdict.engine.listener import Listener
 from rlverdict.results.metadata import Failure
 from rlverdict.store.runs import FINAL, Run
 

@@ -22,6 +22,7 @@ from rlverdict.config.limits import MOST_STORED_POLICIES
 from rlverdict.config.models import Experiment
 from rlverdict.config.offpolicy import Objective, OffPolicySpec
 from rlverdict.engine.groups import groups_of
+from rlverdict.envs import roles
 from rlverdict.envs.making import time_limit
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.rollouts import require_settable_state
@@ -33,9 +34,19 @@ from rlverdict.store.runs import RunGroup
 
 _CHECKPOINT_INTERVAL, _HORIZON = 5000, 1000
 _LARGEST_ELEMENT = 2**31 - 2**20  # NumPy's limit on one element of a structured array, in bytes
-_UNUSED = ("envs", "tuning", "published", "collectors", "callbacks", "horizon")
+_UNUSED = ("envs", "tuning", "published", "collectors", "callbacks", "horizon", "last_episodes")
 _UNUSED_KWARGS = ("global_fit_kwargs", "global_policy_kwargs")
-_UNUSED_OF_AGENT = ("search", "budget", "train_env", "eval_env", "fit_kwargs", "policy_kwargs")
+_UNUSED_OF_AGENT = (
+    "search",
+    "budget",
+    "train_env",
+    "eval_env",
+    "fit_kwargs",
+    "policy_kwargs",
+    "wrappers",
+    "per_env",
+    "zoo",
+)
 _LEARNER = ("learn", "probabilities", "weights")
 
 
@@ -90,6 +101,11 @@ class Design:
         with closing(env):
             with under_key("train_env"):
                 self.experience_type = experience.experience_type(env)
+                for name in roles.names_of(roles.sorted_out(env), lambda each: each.is_of_policy):
+                    raise UserError(
+                        f"{name} learns from the observations, which a recording cannot hold. "
+                        "Scale them in a fixed way instead."
+                    )
             self.start_type = np.dtype([("s_t", self.experience_type["s_t"])])
             self._check_behaviour(env)
             self.horizon = self._checked_horizon(env)
@@ -126,7 +142,7 @@ class Design:
 
     def _checked_horizon(self, train_env: gym.Env) -> int:
         with under_key(*self.group.env_keys["eval"]):
-            env = self.group.evaluation.env.make()
+            env = self.group.evaluation.env.make(for_scoring=True)
         with closing(env):
             with under_key("eval_env"):
                 is_alike = experience.experience_type(env) == self.experience_type
@@ -171,6 +187,10 @@ def _size(experiment: Experiment) -> tuple[int, int]:
     unused: list[Key] = [(key,) for key in (*_UNUSED, *_UNUSED_KWARGS) if getattr(experiment, key)]
     for name, agent in experiment.agents.items():
         unused += [("agents", name, key) for key in _UNUSED_OF_AGENT if getattr(agent, key)]
+    if experiment.returns == "training":
+        unused.append(("returns",))
+    if any(task.budget for task in experiment.tasks.values()):
+        unused.append(("train_env", "budget"))
     if experiment.references:
         unused.append(("train_env", "normalise"))
     if unused:

@@ -29,7 +29,7 @@ from rlverdict.store.inputs.versions import Version
 from rlverdict.store.runs import RunGroup
 
 _FORMAT = 1
-"""StudyPart of every key. Raise it when a release records, stores or scores differently."""
+"""Part of every key. Raise it when a release records, stores or scores differently."""
 
 
 @dataclass

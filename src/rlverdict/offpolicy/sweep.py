@@ -12,7 +12,8 @@ from rlverdict.common.errors import UserError, under_key
 from rlverdict.common.names import folder_name
 from rlverdict.config.offpolicy import Objective
 from rlverdict.engine.launchers.base import Task, WorkerFailure
-from rlverdict.engine.scheduler import NotFitted, Scheduler
+from rlverdict.engine.reasons import NotFitted
+from rlverdict.engine.scheduler import Scheduler
 from rlverdict.offpolicy import experience
 from rlverdict.offpolicy.design import Design
 from rlverdict.offpolicy.keys import StudyKeys

@@ -163,7 +163,7 @@ class Score(Work):
         returns = np.empty(target.shape)
         with (
             closing(self.group.recipe.env.make()) as train_env,
-            closing(self.group.evaluation.env.make()) as env,
+            closing(self.group.evaluation.env.make(for_scoring=True)) as env,
         ):
             learner = build_learner(self.group, train_env, self.seed)
             shape = np.shape(learner.weights)

@@ -2,7 +2,7 @@
 
 import base64
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,13 @@ from rlverdict.store.fingerprint import from_json, to_json
 
 Json = dict[str, Any]
 
-_NAME_COLUMNS = ("agent", "agent_a", "agent_b", "env", "configuration")
+SearchKey = tuple[str, str | None, int]
+"""The agent, the task if it is tuned apart, and which of its searches."""
+
+_NAME_COLUMNS = (
+    *("agent", "agent_a", "agent_b", "env", "configuration"),
+    *("reason", "metric", "term", "levels", "source"),
+)
 
 
 def experiment_json(experiment: Experiment, at: int | None = None) -> Json:
@@ -47,6 +53,20 @@ def arguments_from(document: Json) -> dict[str, Any]:
     return from_json(chosen) | {k: v for k, v in exact.items() if to_json(v) == chosen.get(k)}
 
 
+def studies_in(documents: Iterable[Json]) -> list[Json]:
+    """A tune node gives its agent's study, or `studies` if there are several."""
+    return [study for each in documents for study in each.get("studies", [each])]
+
+
+def search_of(study: Json) -> SearchKey:
+    return study["agent"], study.get("env"), study.get("search", 0)
+
+
+def chosen_in(studies: Iterable[Json]) -> dict[SearchKey, dict[str, Any]]:
+    """The arguments of each search that chose any."""
+    return {search_of(study): arguments_from(study) for study in studies if "chosen" in study}
+
+
 def for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
     names = [column for column in _NAME_COLUMNS if column in frame]
     return frame.assign(**{column: frame[column].map(spreadsheet_text) for column in names})
@@ -57,6 +77,8 @@ def scores_from(frame: pd.DataFrame) -> pd.DataFrame:
     if missing := [name for name in ("agent", "env", "run", "score") if name not in frame]:
         raise UserError(f"scores: the column '{missing[0]}' is missing. Put it back.")
     names = {name: frame[name].astype(str).map(from_spreadsheet_text) for name in ("agent", "env")}
+    if "search" in frame:  # whole numbers, which an empty cell has made floats
+        names["search"] = frame["search"].convert_dtypes()
     try:
         return table("scores", frame.assign(**names, status=frame.get("status", "ok")))
     except (ValueError, TypeError) as error:

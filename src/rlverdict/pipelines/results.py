@@ -21,6 +21,8 @@ def as_outputs(result: Result, settings: StatisticsSettings) -> list[Any]:
     tables = result.tables
     document = result.metadata.model_dump(mode="json") | {"statistics": to_json(settings)}
     scores = for_spreadsheets(tables.scores)
+    if "search" in scores:
+        scores["search"] = scores["search"].convert_dtypes()
     return [document, scores, tables.episodes, tables.evaluations, tables.scalars]
 
 

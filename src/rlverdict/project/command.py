@@ -1,5 +1,6 @@
 """One `kedro run`, from its checks to its last words."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from rlverdict.lifecycle.command import open_command
 from rlverdict.pipelines.offpolicy.nodes import reported_part
 from rlverdict.pipelines.results import result_from
 from rlverdict.pipelines.shape import TABLES
+from rlverdict.pipelines.training.planner import runs_in
 from rlverdict.project.catalog import StampedCatalog
 from rlverdict.project.graph import pipelines_for
 from rlverdict.project.request import Request
@@ -24,6 +26,7 @@ from rlverdict.project.stored_work import stored_work
 from rlverdict.results.tables import Result
 from rlverdict.stats.analysis import Analysis
 from rlverdict.store.fingerprint import to_json
+from rlverdict.store.runs import Run
 from rlverdict.tracking.location import server_address
 
 _MOST_SUMMARY_METRICS = 200
@@ -44,6 +47,7 @@ class KedroCommand:
         self._nodes = {node.name for node in pipeline.nodes}
         self._reported: tuple[Result, Analysis] | None = None
         self._has_new_result = False
+        self._partial = ""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -51,21 +55,25 @@ class KedroCommand:
         with ExitStack() as stack:
             if isinstance(subject, Experiment):
                 stack.enter_context(subject.naming_the_line())
-            opening = open_command(request.options, stage != "evaluate", request.retrain)
+            may_train, only_reads = (
+                stage not in ("evaluate", "report"),
+                stage in ("check", "report"),
+            )
+            opening = open_command(request.options, may_train, request.retrain)
             stack.callback(self._say_where_tracked)
             self._command = command = stack.enter_context(opening)
             self._catalog.save("scheduler", command.scheduler)
             self._work = stored_work(request, self._catalog, command.scheduler)
             uses_runs = any("scheduler" in node.inputs for node in self._pipeline.nodes)
-            if stage != "check":
+            if not only_reads:
                 self._check(uses_runs)
-            if stage not in ("check", None):
-                command.lock(request.result_folder)
-                command.track(subject.name, stage or "", to_json(subject))
-            if uses_runs and stage != "check":
+            if stage and not only_reads:
+                command.lock(request.result_folder, stage)
+                command.track(subject.name, stage, to_json(subject))
+            if uses_runs and not only_reads:
                 self._work.begin(self._nodes)
             yield
-            n_failed = self._conclude(uses_runs and stage != "check")
+            n_failed = self._conclude(uses_runs and not only_reads)
             command.has_failures = bool(n_failed)
         if n_failed:
             raise RunsFailed(f"{counted(n_failed, 'run')} failed. A rerun retries them.")
@@ -93,9 +101,12 @@ class KedroCommand:
             result = result_from(document, analysis.settings, inputs["scores"])
             is_study = "choice" in document
             self._reported = reported_part(result, document) if is_study else result, analysis
+            shutil.rmtree(folder.partial, ignore_errors=True)
+        elif node.name == "write_partial_report":
+            self._partial = inputs["partial_result"].metadata.partial
         elif node.name.startswith("tune_") and "trials" in (tuned := outputs[node.outputs[0]]):
             values = ", ".join(
-                f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+                f"{name}={float(f'{value:.3g}')}" if isinstance(value, float) else f"{name}={value}"
                 for name, value in tuned["chosen"].items()
             )
             said = f"Tuned {tuned['agent']} in {len(tuned['trials'])} trials: {values}"
@@ -126,6 +137,9 @@ class KedroCommand:
 
     def _conclude(self, has_runs: bool) -> int:
         """Print how it went, and return the number of failed runs."""
+        for path in self._files_of("partial_report") if self._partial else ():
+            self._say("Runs", f"{self._partial} have finished. A partial report names no winner.")
+            self._say("Report", str(path))
         if self._reported is not None:
             counts = self._reported[0].metadata.runs
             self._publish(*self._reported)
@@ -146,9 +160,21 @@ class KedroCommand:
             rows = analysis.summary.dropna(subset="mean").head(_MOST_SUMMARY_METRICS)
             means = {f"mean/{e}/{a}": m for a, e, m in rows[["agent", "env", "mean"]].to_numpy()}
             files = [*self._request.result_folder.files(), *self._files_of(*_PUBLISHED)]
-            tracker.reported(list(dict.fromkeys(files)), means, result.metadata.digest)
+            tracker.reported(
+                list(dict.fromkeys(files)),
+                means,
+                result.metadata.digest,
+                self._runs_of_result(),
+                self._command.scheduler.look_up,
+                analysis.settings.lower_is_better,
+            )
         print_summary(self._command.console, result, analysis)
         self._command.console.line()
+
+    def _runs_of_result(self) -> list[Run]:
+        if self._request.source or self._request.offpolicy:
+            return []
+        return runs_in(self._catalog.load("plan"), self._command.scheduler)
 
     def _files_of(self, *names: str) -> list[Path]:
         """Wherever the catalog has put them on this machine."""

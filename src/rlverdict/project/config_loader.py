@@ -16,6 +16,13 @@ from rlverdict.common.errors import UserError
 from rlverdict.common.installation import shipped_conf
 from rlverdict.project.request import Request, is_foreign, read_request
 
+# Projects of release 1 hold a copy of the catalog, with Kedro's own types.
+_SAME_BUT_FOR_PREVIEWS = {
+    "RoundedCSVDataset": "pandas.CSVDataset",
+    "SourceTextDataset": "text.TextDataset",
+    "ReportDataset": "text.TextDataset",
+}
+
 
 class ExperimentConfigLoader(OmegaConfigLoader):
     """Gives the catalog two globals: `output_dir`, and the experiment's `folder` name."""
@@ -49,11 +56,16 @@ class ExperimentConfigLoader(OmegaConfigLoader):
             own = super().__getitem__("catalog")
         if _is_as_in_release_1(own.get("result")):
             del own["result"]
-        return _shipped_catalog(place) | own
+        shipped = _shipped_catalog(place)
+        for name in own.keys() & shipped.keys():
+            ours = shipped[name]["type"]
+            if own[name].get("type") == _SAME_BUT_FOR_PREVIEWS.get(ours.rpartition(".")[2], ours):
+                own[name] = own[name] | {"type": ours}
+        return shipped | own
 
     def _users_keys(self, parameters: Mapping[str, Any]) -> set[str]:
         """The parameters of users' own nodes: declared in a file, and like none of ours."""
-        foreign = set(filter(is_foreign, parameters))
+        foreign = {key for key in parameters if is_foreign(key, "source" in parameters)}
         if foreign & self.runtime_params.keys():
             files_alone = copy.copy(self)  # a new loader would take over OmegaConf's resolvers
             files_alone.runtime_params = {}

@@ -10,25 +10,29 @@ from rlverdict.common.errors import UserError
 from rlverdict.config.models import Experiment
 from rlverdict.config.offpolicy import OffPolicySpec
 from rlverdict.pipelines.analysis.pipeline import importing, judging
-from rlverdict.pipelines.check.pipeline import checking
+from rlverdict.pipelines.check.pipeline import checking, checking_source
 from rlverdict.pipelines.documents import experiment_json
 from rlverdict.pipelines.evaluation.pipeline import evaluating
 from rlverdict.pipelines.offpolicy.pipeline import studying
+from rlverdict.pipelines.partial.pipeline import reporting_so_far
 from rlverdict.pipelines.reporting.pipeline import reporting
 from rlverdict.pipelines.shape import Shape
 from rlverdict.pipelines.training.pipeline import fitting, planning, tuning
 from rlverdict.project.request import Request
 from rlverdict.store.fingerprint import to_json
 
-OURS = ("__default__", "compare", "check", "tune", "fit", "evaluate", "analyse", "offpolicy")
-_STAGES = ("training", "evaluation", "analysis", "reporting", "offpolicy", "check")
+OURS = (
+    *("__default__", "compare", "check", "tune", "fit", "evaluate"),
+    *("report", "analyse", "offpolicy"),
+)
+_STAGES = ("training", "evaluation", "analysis", "reporting", "offpolicy", "check", "partial")
 
 
 def pipelines_for(request: Request) -> dict[str, Pipeline]:
     experiment, concluding = request.subject, judging() + reporting()
     analyse = importing() + concluding
     if not isinstance(experiment, Experiment):
-        return {"__default__": analyse, "analyse": analyse}
+        return {"__default__": analyse, "analyse": analyse, "check": checking_source()}
     study = studying((experiment.offpolicy or OffPolicySpec()).objectives)
     if experiment.offpolicy is not None:
         return {"__default__": study, "offpolicy": study, "evaluate": study, "check": checking()}
@@ -42,6 +46,7 @@ def pipelines_for(request: Request) -> dict[str, Pipeline]:
         "tune": tuning(shape),
         "fit": fit,
         "evaluate": planning(shape) + evaluating(shape, False, has_videos) + concluding,
+        "report": reporting_so_far(),
         "analyse": analyse,
         "offpolicy": study,
     }

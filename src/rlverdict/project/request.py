@@ -12,10 +12,11 @@ from pydantic import Field
 from rlverdict.common.errors import SettingError, UserError, did_you_mean, unknown_key
 from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
+from rlverdict.config.agent import Name
 from rlverdict.config.common_mistakes import COMMON_MISTAKES, refuse_experiment_mistakes
 from rlverdict.config.document import Section
 from rlverdict.config.loading import YAML_SUFFIXES, load_experiment
-from rlverdict.config.models import Experiment, Name
+from rlverdict.config.models import Experiment
 from rlverdict.config.offpolicy import OffPolicySpec
 from rlverdict.config.options import RunOptions
 from rlverdict.config.overrides import override
@@ -25,6 +26,9 @@ from rlverdict.stats.settings import StatisticsSettings
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _NOT_IN_A_MODEL = ("experiment", "n_episodes", "retrain", "spec", "fit", "tune")
+_LAYERS_BY_EXPERIMENT = ("05_model_input", "06_models/fitted", "07_model_output", "08_reporting")
+# Users' own nodes may have parameters of these names.
+_ONLY_WITH_A_SOURCE = ("frame_skip", "run_config", "runs_in_sequence")
 
 
 class Rescoring(FrozenModel):
@@ -81,10 +85,11 @@ def read_request(
     return Request(options, load_experiment(file, rest), rescoring=rescoring, retrain=retrain)
 
 
-def is_foreign(key: str) -> bool:
+def is_foreign(key: str, has_source: bool) -> bool:
     """Whether a parameter is none of ours, nor a likely mistake for one."""
     models = (Experiment, RunOptions, Rescoring, Source, StatisticsSettings)
     ours = [*_NOT_IN_A_MODEL, *COMMON_MISTAKES, *(key for m in models for key in _keys(m))]
+    ours = [name for name in ours if has_source or name not in _ONLY_WITH_A_SOURCE]
     return not get_close_matches(str(key), ours, cutoff=0.85)
 
 
@@ -103,7 +108,12 @@ def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request
         raise SettingError(("source",), "give the path of a table or of a folder of logs.")
     source = Source.parse(_take(parameters, Source))
     stem = Path(source.source.resolve().name.removesuffix(".gz"))
-    name = parameters.pop("name", stem.name if source.source.is_dir() else stem.stem)
+    name = stem.name if source.source.is_dir() else stem.stem
+    # The analysis of one of our results must not take that result's place.
+    folder = ResultFolder.of(options.output_dir, name).path
+    work = (options.output_dir / layer / folder.name for layer in _LAYERS_BY_EXPERIMENT)
+    name += "_analysed" * any(map(source.source.resolve().is_relative_to, work))
+    name = parameters.pop("name", name)
     about = Section()
     override(about, {"name": name, **parameters})
     return Request(options, Outside.parse(about), source)
@@ -153,7 +163,10 @@ def _experiment_file(name: Any, folders: Sequence[Path]) -> Path:
         if (folder / spelling).is_file():
             return folder / spelling
     is_path = bool(written.suffix) or len(written.parts) > 1
-    files = [p for folder in ([written.parent] if is_path else folders) for p in folder.glob("*")]
-    names = [str(p) if is_path else p.stem for p in files if p.suffix in YAML_SUFFIXES]
+    nearby = written.parent.glob("*") if is_path else ()
+    inside = [] if written.is_absolute() else [folder / written.parent for folder in folders]
+    named = (p for folder in inside for p in folder.glob("*"))
+    names = [str(p) for p in nearby if p.suffix in YAML_SUFFIXES]
+    names += [(written.parent / p.stem).as_posix() for p in named if p.suffix in YAML_SUFFIXES]
     problem = f"there is no experiment '{name or ''}'. {did_you_mean(str(written), names)}"
     raise SettingError(("experiment",), problem.strip())

@@ -30,7 +30,7 @@ def chosen_pipeline(names: list[str], request: Request) -> str | None:
         raise UserError("this experiment has an `offpolicy:` block: use --pipeline=offpolicy.")
     if is_offpolicy and (request.rescoring.at or request.rescoring.gif):
         raise UserError("an off-policy study takes neither `at` nor `gif`.")
-    if request.source is not None and name != "analyse":
+    if request.source is not None and name not in ("analyse", "check"):
         raise UserError("`source` belongs to the analyse pipeline: use --pipeline=analyse.")
     if name == "offpolicy" and not is_offpolicy:
         raise UserError(
@@ -43,8 +43,8 @@ def chosen_pipeline(names: list[str], request: Request) -> str | None:
         raise UserError("`at` belongs to the evaluate pipeline: use --pipeline=evaluate.")
     if name not in ("evaluate", "compare") and request.rescoring.gif:
         raise UserError("`gif` belongs to the evaluate and compare pipelines.")
-    if name == "evaluate" and request.retrain:
-        raise UserError("evaluate trains nothing: use `retrain` with the fit or compare pipeline.")
+    if name in ("evaluate", "report") and request.retrain:
+        raise UserError(f"{name} trains nothing: use `retrain` with the fit or compare pipeline.")
     if name == "tune" and not getattr(request.subject, "tunable_agents", ()):
         raise UserError("the experiment tunes nothing. Add a `tuning:` block or a `search:`.")
     return name

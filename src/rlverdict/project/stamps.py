@@ -20,10 +20,12 @@ from rlverdict.common.libraries import is_users
 from rlverdict.common.names import folder_name
 from rlverdict.project.request import Request
 from rlverdict.project.stored_work import StoredWork
-from rlverdict.store.fingerprint import digest, to_json
+from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.store.fingerprint import digest, from_json, to_json
 from rlverdict.store.inputs.values import file_digest
 
-# The other statistics only judge scores, and reach their nodes as `params:statistics`.
+# These, and the values that evaluation records from `info`, change scores. The other statistics
+# only judge scores, and reach their nodes as `params:statistics`.
 _STATISTICS_THAT_SHAPE_SCORES = ("score", "lower_is_better")
 
 
@@ -86,6 +88,7 @@ class Stamps:
         value: Any = to_json(self._catalog.load(name))
         if name == "params:spec":
             kept = [value["statistics"][key] for key in _STATISTICS_THAT_SHAPE_SCORES]
+            kept += StatisticsSettings.parse(from_json(value["statistics"])).info_values
             value = value | {"statistics": kept, "code_folders": self._work.sources()}
         return digest(repr(value))
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from kedro.io import CatalogProtocol
 
+from rlverdict.common.errors import SettingError
 from rlverdict.config.models import Experiment
 from rlverdict.engine.jobs.job import Job
 from rlverdict.engine.scheduler import Scheduler
-from rlverdict.pipelines.documents import Json
+from rlverdict.pipelines.documents import Json, search_of, studies_in
 from rlverdict.pipelines.offpolicy.nodes import sweep_of
 from rlverdict.pipelines.training.nodes import plan_runs
 from rlverdict.pipelines.training.planner import RunPlanner, planner_of, runs_in
@@ -148,7 +149,7 @@ class ComparisonWork(StoredWork):
 
     def _lists_present_runs(self, name: str) -> bool:
         if name.removeprefix("tuned_") in self._tuned and name.startswith("tuned_"):
-            return self._is_present_study(self._load(name))
+            return all(map(self._is_present_study, studies_in([self._load(name)])))
         if name != "plan":
             return True
         if not self.catalog.get("plan").exists():  # type: ignore[union-attr]
@@ -161,11 +162,14 @@ class ComparisonWork(StoredWork):
         is_here = plan["experiment"]["code_folders"] == self.spec["code_folders"]
         return is_here and all(now[key] == plan[key] for key in ("run_folders", "scoring"))
 
-    def _is_present_study(self, tuned: Json) -> bool:
-        return tuned.get("study") == self.planner.finished_study(tuned["agent"])
+    def _is_present_study(self, study: Json) -> bool:
+        tuned = self.planner.finished_search(search_of(study))
+        return study.get("study") == (tuned and tuned.metadata.study)
 
     def _jobs_are_done(self, name: str) -> bool:
         kind, _, label = name.partition("_")
+        if kind == "tuned" and label in self._tuned:
+            return not any("error" in study for study in studies_in([self._load(name)]))
         if kind not in ("fitted", "outcomes", "scores") or label not in self._groups:
             return True
         runs = runs_in(self._load("plan"), self.scheduler, self._groups[label])
@@ -174,6 +178,9 @@ class ComparisonWork(StoredWork):
 
 class StudyWork(StoredWork):
     def check(self) -> None:
+        if self.spec["statistics"]["metrics"]:
+            problem = "an off-policy study has its objectives instead. Remove them."
+            raise SettingError(("statistics", "metrics"), problem)
         sweep_of(self.spec, self.scheduler)
 
     def require_fitted(self) -> None:

@@ -19,6 +19,7 @@ Section = Literal[
     "curves",
     "profiles",
     "pairs",
+    "metrics",
     "policies",
     "tuning",
     "sweeps",
@@ -45,6 +46,8 @@ class Line:
     low: Numbers | None = None
     high: Numbers | None = None
     stepped: bool = False
+    clock: Sequence[tuple[float, float]] = ()
+    """Values of `x` with the seconds of training that they take, for the page's other axis."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import fields, replace
 from typing import NamedTuple
 
+import pandas as pd
+
 from rlverdict.report import scope
 from rlverdict.results.tables import Result, Tables
 from rlverdict.stats import Analysis
@@ -27,13 +29,15 @@ def featured(result: Result, analysis: Analysis) -> Featured:
     # They come first, because an agent's position gives its colour.
     agents = sorted(metadata.agents, key=lambda agent: agent.name not in chosen)
     cells = [cell for cell in metadata.cells if cell.agent in chosen]
-    pairs = analysis.pairs
     narrowed = replace(
         analysis,
         scores=analysis.scores[analysis.scores["agent"].isin(chosen)],
         summary=analysis.summary[analysis.summary["agent"].isin(chosen)],
         profiles=analysis.profiles[analysis.profiles["agent"].isin(chosen)],
-        pairs=pairs[pairs["agent_a"].isin(chosen) & pairs["agent_b"].isin(chosen)],
+        pairs=_of(chosen, analysis.pairs, "agent_a", "agent_b"),
+        metric_scores=_of(chosen, analysis.metric_scores, "agent"),
+        metric_summary=_of(chosen, analysis.metric_summary, "agent"),
+        metric_pairs=_of(chosen, analysis.metric_pairs, "agent_a", "agent_b"),
         verdicts=[each for each in analysis.verdicts if {each.agent_a, each.agent_b} <= chosen],
     )
     remark = (
@@ -42,6 +46,10 @@ def featured(result: Result, analysis: Analysis) -> Featured:
     )
     metadata = metadata.model_copy(update={"agents": agents, "cells": cells})
     return Featured(Result(tables, metadata), narrowed, remark)
+
+
+def _of(chosen: set[str], table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    return table[table[list(columns)].isin(chosen).all(axis=1)] if len(table) else table
 
 
 def _choose(result: Result, analysis: Analysis) -> set[str]:

@@ -17,12 +17,18 @@ Json = dict[str, Any]
 
 
 def plotly_panel(panel: charts.Panel, small: bool) -> Json:
-    """`data` and `layout`. Traces and shapes carry their legend entry's label, so that the page
-    can hide an agent in every panel at once."""
+    """`data`, `layout` and `clocks`. Traces and shapes carry their legend entry's label, so that
+    the page can hide an agent in every panel at once."""
     layout = {
         "height": _height(panel, small),
         "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
-        "font": {"family": "system-ui, sans-serif", "size": 11 if small else 12},
+        "font": {
+            "family": "system-ui, sans-serif",
+            "size": 11 if small else 12,
+            "color": "#444444",
+        },
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
         "showlegend": False,
         "hovermode": "closest",
         "xaxis": _axis(panel.x),
@@ -30,7 +36,12 @@ def plotly_panel(panel: charts.Panel, small: bool) -> Json:
         "shapes": [_shape(mark) for mark in panel.marks if isinstance(mark, charts.ReferenceLine)],
     }
     _arrange(layout, panel)
-    return {"data": [trace for mark in panel.marks for trace in _traces(mark)], "layout": layout}
+    lines = (mark for mark in panel.marks if isinstance(mark, charts.Line) and mark.clock)
+    return {
+        "data": [trace for mark in panel.marks for trace in _traces(mark)],
+        "layout": layout,
+        "clocks": {trace_name(line.style): line.clock for line in lines},
+    }
 
 
 def trace_name(style: charts.Style) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from rlverdict.report.tables.scores import score_tables
 from rlverdict.report.tables.table import Table
@@ -12,6 +13,7 @@ from rlverdict.stats import Analysis
 _MOST_ROWS = 40
 _MOST_CHARACTERS_A_ROW = 96
 _LONGEST_NAME = 28
+_MOST_UNWRAPPED = 45
 
 
 def _greek_name(char: str) -> str:
@@ -65,6 +67,10 @@ def latex_table(analysis: Analysis) -> str:
         by_task = tables[bool(analysis.suite_envs) :]
         if max(map(_width, by_task)) <= _MOST_CHARACTERS_A_ROW:
             break
+    return latex_of(tables)
+
+
+def latex_of(tables: list[Table]) -> str:
     floats = [
         _float(table, start) for table in tables for start in range(0, len(table.rows), _MOST_ROWS)
     ]
@@ -76,7 +82,11 @@ def _width(table: Table) -> int:
 
 
 def _float(table: Table, start: int) -> str:
-    alignment = "".join("r" if right else "l" for right in table.numeric)
+    longest = (max(map(len, column)) for column in zip(table.header, *table.rows, strict=True))
+    alignment = "".join(
+        "r" if right else "p{0.35\\textwidth}" if length > _MOST_UNWRAPPED else "l"
+        for right, length in zip(table.numeric, longest, strict=True)
+    )
     return "\n".join(
         [
             "\\begin{table*}[tp]",
@@ -103,6 +113,7 @@ def _row(cells: list[str]) -> str:
     return re.sub(r"^([\[*(])", r"{\1}", line) + " \\\\"
 
 
+@lru_cache(4096)
 def _escape(text: str) -> str:
     text = unicodedata.normalize("NFC", one_line(text))
     # Two hyphens in a row would be set as a dash.

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from rlverdict.common.wording import counted, listed
 from rlverdict.report.notes import budgets, names
+from rlverdict.report.tables.setup import budgets_by_env
+from rlverdict.report.tuning_methods import tuning_sentences
 from rlverdict.report.words import setting
 from rlverdict.results.metadata import ResultMetadata
 from rlverdict.stats import Analysis
@@ -19,8 +21,9 @@ def methods(metadata: ResultMetadata, analysis: Analysis, has_curves: bool) -> s
     )
     return " ".join(
         [
+            *[f"This describes a partial result: {metadata.partial}."] * bool(metadata.partial),
             *_training(metadata),
-            *_tuning(metadata),
+            *tuning_sentences(metadata),
             *_evaluation(metadata),
             analysis.methods,
             *_references(metadata, analysis),
@@ -35,7 +38,13 @@ def _training(metadata: ResultMetadata) -> Iterator[str]:
     where = f" on {names(trained_on)}" if trained_on else ""
     if len(trained_on) > _MOST_NAMED:
         where = f" on {len(trained_on)} environments"
-    for amount, agents in budgets(metadata).items():
+    varying = {cell.agent for cell in metadata.cells if cell.budget}
+    for name in (agent.name for agent in metadata.agents if agent.name in varying):
+        own = [cell for cell in metadata.cells if cell.agent == name]
+        yield f"The budget of {name} was {listed(budgets_by_env(own), None)}."
+    for amount, named in budgets(metadata).items():
+        if not (agents := [name for name in named if name not in varying]):
+            continue
         all_of_many = len(agents) == len(metadata.agents) > _MOST_NAMED
         whose = f"the {len(agents)} agents" if all_of_many else names(agents)
         yield f"Each run of {whose}{where} had a budget of {amount}."
@@ -51,30 +60,16 @@ def _training(metadata: ResultMetadata) -> Iterator[str]:
         yield f"The results of {names(agents)} were read from {source}."
 
 
-def _tuning(metadata: ResultMetadata) -> Iterator[str]:
-    designs: dict[str, list[str]] = {}
-    for study in metadata.tuning:
-        design = (
-            f"{counted(len(study.trials), 'trial')} of {counted(study.n_fit, 'seed')} each "
-            f"(sampler: {study.sampler}; pruner: {study.pruner})"
-        )
-        if any(trial.confirmed_score is not None for trial in study.trials):
-            design += f", and the best were rerun on {counted(study.n_confirm, 'further seed')}"
-        designs.setdefault(design, []).append(study.agent)
-    for design, agents in designs.items():
-        yield f"Hyperparameters of {names(agents)} were searched with {design}."
-    for study in metadata.tuning[:_MOST_NAMED]:
-        if searched := dict.fromkeys(name for trial in study.trials for name in trial.parameters):
-            yield f"For {study.agent}, the search covered {listed(searched, None)}."
-    if designs and len(metadata.envs) > 1:
-        yield "One configuration of each agent was chosen for all the tasks."
-    if designs:
-        yield "The chosen values were retrained on fresh seeds, and only those runs are reported."
-
-
 def _evaluation(metadata: ResultMetadata) -> Iterator[str]:
-    sampled = [cell for cell in metadata.cells if not cell.exact_score]
-    exact = [cell for cell in metadata.cells if cell.exact_score]
+    logged: dict[str, list[str]] = {}
+    for cell in (cell for cell in metadata.cells if cell.logged_score):
+        source = ", as its script logged it" * (cell.wrappers is None)
+        logged.setdefault(f"{cell.logged_score}{source}", []).append(cell.agent)
+    for what, whose_runs in logged.items():
+        yield f"A run of {names(whose_runs)} was scored by {what}."
+    evaluated = [cell for cell in metadata.cells if not cell.logged_score]
+    sampled = [cell for cell in evaluated if not cell.exact_score]
+    exact = [cell for cell in evaluated if cell.exact_score]
     horizons = sorted({cell.eval_horizon for cell in metadata.cells if cell.eval_horizon})
     published = {agent.name for agent in metadata.agents if agent.source}
     if exact:
@@ -87,9 +82,11 @@ def _evaluation(metadata: ResultMetadata) -> Iterator[str]:
             "model with no sampling noise."
         )
     if metadata.n_sim and any(cell.agent not in published for cell in sampled):
-        which = "Every other" if exact else "Each"
+        which = "Every other" if exact or logged else "Each"
         episodes = counted(metadata.n_sim, "fresh episode")
         yield f"{which} evaluation is the mean return of {episodes}."
+    if aids := dict.fromkeys(name for cell in metadata.cells for name in cell.training_only):
+        yield f"Training used {listed(aids, None)}, whose rewards and episode ends were not scored."
     if horizons:
         limits = f"{horizons[0]:,} to " * (len(horizons) > 1) + counted(horizons[-1], "step")
         yield f"Evaluation episodes were limited to {limits}."

@@ -3,13 +3,25 @@
 from collections.abc import Callable, Iterator
 
 from rlverdict.common.wording import counted, listed
+from rlverdict.report import scope
 from rlverdict.report.words import shorten
 from rlverdict.results.metadata import AgentMetadata, GroupMetadata, ResultMetadata
 from rlverdict.stats import Analysis
 
+_MOST_OF_A_KIND = 3
+
 
 def notes(metadata: ResultMetadata, analysis: Analysis) -> list[str]:
-    return list(dict.fromkeys([*metadata.notes, *_from_metadata(metadata), *analysis.notes]))
+    found = [*_reasons(analysis), *metadata.notes, *_from_metadata(metadata), *analysis.notes]
+    return list(dict.fromkeys(found))
+
+
+def _reasons(analysis: Analysis) -> list[str]:
+    """Why verdicts are withheld, where no verdict's own sentence is shown to say so."""
+    leading = scope.leading_verdicts(analysis)
+    said = " ".join(each.detail for each in leading) if len(leading) <= scope.MOST_VERDICTS else ""
+    unsaid = [reason for reason in analysis.pairs["reason"].unique() if reason not in said]
+    return [f"Verdicts are withheld. {reason}" for reason in unsaid[:_MOST_OF_A_KIND]]
 
 
 def budget(agent: AgentMetadata) -> str:
@@ -32,9 +44,7 @@ def names(agents: list[str]) -> str:
 
 
 def _from_metadata(metadata: ResultMetadata) -> Iterator[str]:
-    if len(by_budget := budgets(metadata)) > 1:
-        each = "; ".join(f"{amount} for {names(agents)}" for amount, agents in by_budget.items())
-        yield f"Training budgets differ: {each}."
+    yield from _unequal_budgets(metadata)
     published = [agent.name for agent in metadata.agents if agent.source]
     if 0 < len(published) < len(metadata.agents):
         yield (
@@ -62,6 +72,28 @@ def _from_metadata(metadata: ResultMetadata) -> Iterator[str]:
         yield f"{stopped} stopped before the end of the budget."
 
 
+def _unequal_budgets(metadata: ResultMetadata) -> list[str]:
+    """Between agents on one environment; environments may well have budgets of their own."""
+    own = {(cell.agent, cell.env): cell.budget for cell in metadata.cells if cell.budget}
+    envs_with: dict[str, list[str]] = {}
+    for env in dict.fromkeys(env for _, env in own) or [""]:
+        agents = [
+            agent.model_copy(update={"budget": own.get((agent.name, env), agent.budget)})
+            for agent in metadata.agents
+            if agent.budget
+        ]
+        if len(by_budget := budgets(metadata.model_copy(update={"agents": agents}))) > 1:
+            each = "; ".join(f"{amount} for {names(whom)}" for amount, whom in by_budget.items())
+            envs_with.setdefault(each, []).append(env)
+    found = [
+        f"Training budgets differ{f' on {names(envs)}' * bool(own)}: {each}."
+        for each, envs in envs_with.items()
+    ]
+    if rest := [env for envs in list(envs_with.values())[_MOST_OF_A_KIND:] for env in envs]:
+        found[_MOST_OF_A_KIND:] = [f"They also differ on {names(rest)}."]
+    return found
+
+
 def _tuning(metadata: ResultMetadata) -> Iterator[str]:
     efforts = {study.agent: (len(study.trials), study.n_fit) for study in metadata.tuning}
     if len(set(efforts.values())) > 1:
@@ -70,11 +102,16 @@ def _tuning(metadata: ResultMetadata) -> Iterator[str]:
             for agent, (trials, seeds) in efforts.items()
         )
         yield f"Tuning budgets differ: {each}."
-    for study in metadata.tuning:
-        if errors := [trial.error or "" for trial in study.trials if trial.state == "failed"]:
+    if any(study.env for study in metadata.tuning):
+        yield "Each task was tuned apart, so an agent's settings differ between tasks."
+    for agent in efforts:
+        trials = [
+            each for study in metadata.tuning if study.agent == agent for each in study.trials
+        ]
+        if errors := [trial.error or "" for trial in trials if trial.state == "failed"]:
             yield (
-                f"{len(errors)} of {counted(len(study.trials), 'tuning trial')} of "
-                f"{names([study.agent])} failed. The first error: {shorten(errors[0], 200)}"
+                f"{len(errors)} of {counted(len(trials), 'tuning trial')} of "
+                f"{agent} failed. The first error: {shorten(errors[0], 200)}"
             )
     untuned = [
         a.name for a in metadata.agents if a.budget and not a.sweep and a.name not in efforts

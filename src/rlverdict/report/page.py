@@ -1,8 +1,9 @@
 """The report as one HTML page that needs no network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,21 +11,24 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rlverdict.common.wording import counted, rate
 from rlverdict.report import scope
 from rlverdict.report.charts import Chart
+from rlverdict.report.downloads import Downloads
 from rlverdict.report.featured import featured
 from rlverdict.report.interactive import column_width, plotly_panel, trace_name, width_limits
 from rlverdict.report.methods import methods
 from rlverdict.report.notes import notes
+from rlverdict.report.palette import ON_DARK
 from rlverdict.report.plans.diagnostics import plan_diagnostics
-from rlverdict.report.tables import failures, pairs, scores, setup, tuning
+from rlverdict.report.tables import failures, further, pairs, scores, setup, tuning
 from rlverdict.report.tables.table import LONGEST_NAME, Table
+from rlverdict.report.threats import threats
 from rlverdict.report.words import abbreviator, labels, number, printable, shorten
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
-_MOST_VERDICTS_OPEN = 6
 _MOST_AGENTS_IN_WORDS = 8
 _MOST_VERDICTS_WORDED = 300
 _MOST_TRACEBACKS = 30
+_MOST_STUDIES = 30
 _MOST_ROWS = 500
 
 
@@ -33,8 +37,10 @@ def render_page(
     analysis: Analysis,
     charts: Sequence[Chart],
     chosen_from: tuple[Result, Analysis] | None = None,
+    figures: Mapping[str, Path] = {},
 ) -> str:
-    """`chosen_from` is the whole sweep, where `result` holds only its best combinations."""
+    """`chosen_from` is the whole sweep, where `result` holds only its best combinations.
+    `figures` are the charts' saved PNGs, each beside its PDF."""
     metadata, envs = result.metadata, scope.envs(analysis)
     short = labels(scope.agents(analysis), LONGEST_NAME) | labels(envs, LONGEST_NAME)
     few, cells = featured(result, analysis), scope.cells(analysis)
@@ -63,6 +69,8 @@ def render_page(
         "column_width": column_width,
         "width_limits": width_limits,
     }
+    downloads = Downloads(figures)
+    environment.globals |= {"downloads": downloads, "on_dark": ON_DARK}
     plots = {
         chart.key: [plotly_panel(panel, small=len(chart.panels) > 1) for panel in chart.panels]
         for chart in charts
@@ -75,13 +83,15 @@ def render_page(
         charts=charts,
         plots=plots,
         notes=notes(metadata, analysis),
+        threats=threats(result, analysis),
         verdicts=scope.leading_verdicts(few.analysis),
         only_some=few.remark,
         failures=failures.examples(metadata.failures, lambda each: each.message, _MOST_TRACEBACKS),
-        most_open=_MOST_VERDICTS_OPEN,
+        most_open=scope.MOST_VERDICTS,
         most_worded=_MOST_VERDICTS_WORDED,
         most_tracebacks=_MOST_TRACEBACKS,
         standings=pairs.standings_in_words(analysis, short) if is_small else [],
+        reach=pairs.reach(analysis),
         unseen_rates=sorted(set(zip(cells["n"], cells["unseen_rate"], strict=True))),
         level=scope.level(analysis),
         tables=_tables(result, analysis, few.analysis, chosen_from or (result, analysis)),
@@ -90,7 +100,7 @@ def render_page(
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
     # The library goes in last: it holds control characters that must survive.
     before, _, after = printable(page).partition("<!-- plotly -->")
-    return f"{before}<script>{plotly}</script>{after}"
+    return f'{before}<script id="plotly" type="text/plain">{plotly}</script>{after}'
 
 
 def _tables(
@@ -105,16 +115,25 @@ def _tables(
         "summary.csv": {
             "ranges": scores.run_ranges(analysis),
             "failures": failures.failure_rates(whole[1]),
+            "searches": further.searches(analysis),
+            "certified": further.certified(analysis),
+            "tail": further.lower_tail(analysis),
         },
         "pairs.csv": {
             "standings": pairs.standings_table(analysis),
             "pairs": pairs.pairs_table(few, "Each comparison", leading),
             "task_pairs": pairs.pairs_table(few, "Comparisons on each task", task_envs),
+            "new_tasks": further.new_tasks(few),
         },
+        "effects.csv": {"effects": further.effects(analysis)},
+        "sensitivity.csv": {"gains": further.gains(analysis)},
+        "reproduction.csv": {"reproduction": further.reproduction(analysis)},
         "result.json": {
             "compute": setup.compute(result, analysis),
             "settings": setup.settings(metadata),
             "envs": setup.environments(metadata),
+            "tuning_budgets": tuning.tuning_budgets(metadata),
+            "tuning_outcomes": tuning.tuning_outcomes(metadata, analysis),
         },
     }
     return {
@@ -125,10 +144,16 @@ def _tables(
         },
         "summary": summary and summary.first(_MOST_ROWS, "summary.csv"),
         "by_task": [table.first(_MOST_ROWS, "summary.csv") for table in by_task],
-        "tuning_budgets": tuning.tuning_budgets(metadata),
-        "tuning_outcomes": tuning.tuning_outcomes(metadata, analysis),
-        "trials": [
-            tuning.trials(study).first(_MOST_ROWS, "result.json") for study in metadata.tuning
+        "metrics": [
+            (
+                means.first(_MOST_ROWS, "metric_summary.csv"),
+                gaps.first(_MOST_ROWS, "metric_pairs.csv"),
+            )
+            for means, gaps in further.metrics(result, few)
         ],
-        "held_out": tuning.held_out(*whole),
+        "trials": [
+            tuning.trials(*study).first(_MOST_ROWS, "result.json")
+            for study in tuning.named_studies(metadata)[:_MOST_STUDIES]
+        ],
+        "held_out": None if metadata.partial else tuning.held_out(*whole),
     }

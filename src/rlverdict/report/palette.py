@@ -1,7 +1,7 @@
 """Colours that people with any common colour blindness can tell apart."""
 
 from rlverdict.report.charts import Dash, Marker, Style
-from rlverdict.report.words import LONGEST_LABEL, labels, setting, shorten
+from rlverdict.report.words import LONGEST_LABEL, choice, labels, shorten
 from rlverdict.results.tables import Result
 
 # Okabe and Ito's palette, without its yellow, which is too pale for a line on white.
@@ -13,6 +13,15 @@ GREY = "#666666"
 ALARM = "#b3261e"
 BLANK = "#e3e3e3"
 GUIDE = Style("", "#999999", "dot")
+ON_DARK = {
+    **dict.fromkeys(("#000000", "#222222", "#444444"), "#e6e8eb"),
+    **dict.fromkeys((GREY, "#555555"), "#a9b0b8"),
+    _COLOURS[0]: "#3d9be0",
+    ALARM: "#ff8a80",
+    "#e8e8e8": "#33383f",
+    BLANK: "#4a4f56",
+}
+"""What takes a colour's place on a dark page."""
 VIRIDIS = ("#440154", "#414487", "#2a788e", "#22a884", "#7ad151", "#fde725")
 
 
@@ -34,6 +43,6 @@ def _labels(result: Result) -> dict[str, str]:
     for agent in agents:
         wordings[agent.name] = agent.name
         if agent.sweep and agent.sweep in too_long:
-            values = ", ".join(map(setting, agent.sweep_values.values()))
+            values = ", ".join(map(choice, agent.sweep_values.values()))
             wordings[agent.name] = f"{shorten(agent.sweep, 12)} ({values})"
     return labels([*wordings, *result.tables.scores["agent"].unique()], wordings=wordings)

@@ -8,6 +8,7 @@ from rlverdict.report.charts import Chart
 from rlverdict.report.featured import featured
 from rlverdict.report.palette import agent_styles
 from rlverdict.report.plans.curves import plan_curves
+from rlverdict.report.plans.further import plan_grids, plan_metrics
 from rlverdict.report.plans.pairs import plan_pairs
 from rlverdict.report.plans.policies import plan_policies
 from rlverdict.report.plans.scores import plan_scores_chart
@@ -29,13 +30,17 @@ def plan_charts(result: Result, analysis: Analysis) -> list[Chart]:
         *plan_suite(few.result, few.analysis),
         *plan_curves(few.result, few.analysis),
         *plan_pairs(few.result, few.analysis),
+        *plan_metrics(few.result, few.analysis),
         *plan_policies(few.result),
     ]
     charts = [
         *(_remarked(chart, few.remark) for chart in of_agents),
         *plan_tuning(few.result, analysis),
         *plan_sweeps(result, analysis, agent_styles(few.result), set(few.analysis.scores["agent"])),
+        *plan_grids(analysis),
     ]
+    if partial := result.metadata.partial:
+        charts = [_remarked(chart, f"Partial: {partial}.") for chart in charts]
     return [sheet for chart in charts for sheet in _sheets(chart)]
 
 

@@ -1,5 +1,6 @@
 """Which rows of an analysis describe single environments, and which lead the report."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -9,10 +10,13 @@ from rlverdict.results.metadata import AgentMetadata, ResultMetadata
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 from rlverdict.stats.settings import FEWEST_RUNS, MIRRORED, SUITE
-from rlverdict.stats.verdicts import Verdict
+from rlverdict.stats.verdicts import CHOSEN, Verdict
 
 MOST_AGENTS = 24
 """More agents than this cannot be told apart in a figure, nor looked up in their own order."""
+
+MOST_VERDICTS = 6
+"""With more comparisons than this, a line for each agent stands in for their sentences."""
 
 
 def agents(analysis: Analysis) -> list[str]:
@@ -62,11 +66,46 @@ def leading_verdicts(analysis: Analysis) -> list[Verdict]:
 def headline(analysis: Analysis, verdict: Verdict) -> str:
     """The verdict's headline, with its environment where the report has several."""
     words = verdict.headline
-    if not analysis.suite_envs and (analysis.summary["env"] == verdict.env).all():
+    if analysis.suite_envs or (analysis.summary["env"] == verdict.env).all():
         return f"{words}."
-    if verdict.verdict == "withheld":  # the others start with an agent's name
+    if verdict.verdict == "withheld" or words.startswith(CHOSEN):  # else it starts with a name
         words = words[0].lower() + words[1:]
-    return f"On {'the suite' if analysis.suite_envs else verdict.env}, {words}."
+    return f"On {verdict.env}, {words}."
+
+
+def leading(analysis: Analysis, table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """The rows of one of its tables that are about the suite, or else all of them."""
+    if table.empty:
+        return []
+    on_suite = table[table["env"] == SUITE] if analysis.suite_envs else table
+    return (table if on_suite.empty else on_suite).to_dict("records")
+
+
+def by_metric(analysis: Analysis, table: pd.DataFrame) -> dict[str, list[dict[Any, Any]]]:
+    """The leading rows of each metric, which need not cover the suite."""
+    groups = table.groupby("metric", sort=False) if len(table) else ()
+    return {str(name): leading(analysis, rows) for name, rows in groups}
+
+
+def has_several_searches(analysis: Analysis) -> bool:
+    return bool((analysis.summary["searches"] > 1).any())
+
+
+def units(analysis: Analysis) -> str:
+    """What n counts."""
+    searches = analysis.summary["searches"].fillna(0) > 1
+    return "searches" if searches.all() else "runs or searches" if searches.any() else "runs"
+
+
+def study_names(metadata: ResultMetadata, agent_labels: Mapping[str, str]) -> list[str]:
+    """For each of `metadata.tuning`."""
+    are_several = any(study.search for study in metadata.tuning)
+    return [
+        agent_labels[study.agent]
+        + f" on {study.env}" * bool(study.env)
+        + f", search {study.search}" * are_several
+        for study in metadata.tuning
+    ]
 
 
 def cells(analysis: Analysis) -> pd.DataFrame:
@@ -92,7 +131,7 @@ def intervals(analysis: Analysis) -> str:
     if analysis.summary["survivors_only"].any():
         words += " of surviving runs"
     if analysis.summary["n"].between(2, FEWEST_RUNS - 1).any():
-        return f"{words}, unreliable under {FEWEST_RUNS} runs"
+        return f"{words}, unreliable under {FEWEST_RUNS} {units(analysis)}"
     return words if analysis.sequential is None else f"{words}, descriptive only"
 
 
@@ -118,5 +157,5 @@ def suite_references(
     metadata: ResultMetadata, analysis: Analysis
 ) -> dict[str, tuple[float, float]]:
     """The low and high score of each task that the analysis combined."""
-    declared = {env.name: env.normalise for env in metadata.envs if env.normalise}
+    declared = metadata.references
     return {env: declared.get(env, (0, 1)) for env in analysis.suite_envs}

@@ -1,6 +1,8 @@
 """What a run ends by printing. Users' text goes in as `Text`, so it is never read as markup."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from rich import box
@@ -13,18 +15,28 @@ from rlverdict.report import scope
 from rlverdict.report.featured import FEATURED
 from rlverdict.report.notes import notes
 from rlverdict.report.tables.failures import examples
-from rlverdict.report.tables.pairs import standings_in_words, standings_table
+from rlverdict.report.tables.pairs import RELATIONS, reach, standings_in_words, standings_table
 from rlverdict.report.tables.scores import summary_table
 from rlverdict.report.tables.table import Table
 from rlverdict.report.tables.tuning import held_out
-from rlverdict.report.words import abbreviator, labels, shorten
+from rlverdict.report.words import abbreviator, labels, number, p_value, shorten
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
+from rlverdict.stats.settings import SUITE
 
 _LONGEST_NAME = 40
-_MOST_ENVS, _MOST_VERDICTS, _MOST_FAILURES, _MOST_SWEEPS, _MOST_NOTES = 3, 6, 5, 4, 8
-_MOST_LINES_OF_SCORES = 25
-_PLAIN_SIGNS = {"−": "-", "–": "-", "…": "...", "≥": ">=", "±": "+/-", "†": "+", "∞": "inf"}
+_MOST_ENVS, _MOST_FAILURES, _MOST_SWEEPS, _MOST_NOTES = 3, 5, 4, 8
+_MOST_LINES_OF_SCORES, _MOST_CLAIMS = 25, 4
+_PLAIN_SIGNS = {
+    "×": "x",
+    "−": "-",
+    "–": "-",
+    "…": "...",
+    "≥": ">=",
+    "±": "+/-",
+    "†": "+",
+    "∞": "inf",
+}
 
 
 def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
@@ -41,6 +53,9 @@ def print_summary(console: Console, result: Result, analysis: Analysis) -> None:
 
     best = list(_best_combinations(result, analysis))
     _print_verdicts(console, analysis, short, rows, has_sweeps=bool(best))
+    for title, lines in _further(analysis).items():
+        shown_lines = list(map(abbreviator(short), lines))
+        _print_list(console, Text(title, "bold"), shown_lines, _MOST_CLAIMS, "more line")
     _print_list(console, Text("Sweeps", "bold"), best, _MOST_SWEEPS, "more line")
 
     failures = list(_failures(result, analysis))
@@ -53,7 +68,7 @@ def _print_verdicts(
     console: Console, analysis: Analysis, short: dict[str, str], rows: int, has_sweeps: bool
 ) -> None:
     verdicts, abbreviated = scope.leading_verdicts(analysis), abbreviator(short)
-    if len(verdicts) <= _MOST_VERDICTS:
+    if len(verdicts) <= scope.MOST_VERDICTS:
         for verdict in verdicts:
             headline = abbreviated(scope.headline(analysis, verdict))
             console.line()
@@ -69,7 +84,45 @@ def _print_verdicts(
     else:
         lines = standings_in_words(analysis, short)
         _print_list(console, Text("Verdicts", "bold"), lines, rows, "more agent")
+    if words := reach(analysis):
+        _print_indented(console, abbreviated(words), "")
     console.print(Text("pairs.csv has every comparison.", "dim"))
+
+
+def _further(analysis: Analysis) -> dict[str, list[str]]:
+    """A line for each further claim. Those that are decided come first."""
+
+    def where(row: dict[Any, Any]) -> str:
+        if analysis.suite_envs and row["env"] == SUITE:
+            return " on these tasks"
+        return f" on {row['env']}" * (len(scope.envs(analysis)) > 1)
+
+    def p(row: dict[Any, Any]) -> str:
+        named = {"p_adjusted": "corrected p", "p_all": "over all scores"}
+        known = (key for key in named if not math.isnan(row.get(key, math.nan)))
+        return "".join(f"; {named[key]} {p_value(row[key])}" for key in known)
+
+    def decided_first(rows: Iterable[dict[Any, Any]]) -> list[dict[Any, Any]]:
+        return sorted(rows, key=lambda row: row["verdict"] == "undecided")
+
+    metrics = chain(*scope.by_metric(analysis, analysis.metric_pairs).values())
+    return {
+        "Metrics": [
+            f"{row['metric']}{where(row)}: {row['agent_a']} is {RELATIONS[row['verdict']]} "
+            f"{row['agent_b']} (gap {number(row['difference'])}{p(row)})."
+            for row in decided_first(metrics)
+        ],
+        "Effects": [
+            f"{row['agent']}{where(row)}, {row['term']} {row['levels']}: {row['verdict']} "
+            f"(effect {number(row['estimate'])}{p(row)})."
+            for row in decided_first(scope.leading(analysis, analysis.effects))
+        ],
+        "Published figures": [
+            f"{row['agent']}{where(row)}, {number(row['our_mean'])} against {number(row['mean'])}"
+            f"{f' in {source}' if (source := row['source']) else ''}: {row['outcome']}."
+            for row in analysis.reproduction.to_dict("records")
+        ],
+    }
 
 
 def _best_combinations(result: Result, analysis: Analysis) -> Iterator[str]:

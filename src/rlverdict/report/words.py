@@ -130,5 +130,11 @@ def setting(value: Any) -> str:
     return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
 
 
+def choice(value: Any) -> str:
+    """As `setting`, but a whole float keeps its point: 1 and 1.0 may mean different things."""
+    text = setting(value)
+    return f"{text}.0" if isinstance(value, float) and text.lstrip("-").isdecimal() else text
+
+
 def assignments(values: Mapping[str, Any], sign: str = " = ") -> str:
-    return ", ".join(f"{key}{sign}{setting(value)}" for key, value in values.items())
+    return ", ".join(f"{key}{sign}{choice(value)}" for key, value in values.items())

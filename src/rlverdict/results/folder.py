@@ -14,10 +14,16 @@ from rlverdict.results.tables import COLUMNS
 
 RESULT = "result.json"
 REPORT = "report.html"
+FURTHER_TABLES = (
+    *("metric_scores", "metric_summary", "metric_pairs"),
+    *("effects", "sensitivity", "reproduction"),
+)
+"""Those that a result has only if its study uses them."""
 _PARTS = (
     "scores.csv",
     "summary.csv",
     "pairs.csv",
+    *(f"{name}.csv" for name in FURTHER_TABLES),
     "episodes.parquet",
     "evaluations.parquet",
     "scalars.parquet",
@@ -41,6 +47,11 @@ class ResultFolder:
     @property
     def lock_path(self) -> Path:
         return self.path.with_name(f".{self.path.name}.lock")
+
+    @property
+    def partial(self) -> Path:
+        """The folder of the report on a study that is not over."""
+        return self.path / "partial"
 
     def files(self) -> list[Path]:
         return [self.path / part for part in _PARTS if (self.path / part).exists()]

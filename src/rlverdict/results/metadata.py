@@ -51,6 +51,8 @@ class GroupMetadata(Record):
     policy_kwargs: dict[str, Any] = {}
     seconds: float | None = None
     """Time spent training, summed over the runs."""
+    clock: dict[str, list[tuple[float, float]]] = {}
+    """By `steps` or `episodes`: some amounts, each with a run's mean seconds to get there."""
     eval_horizon: int | None = None
     exact_score: bool = False
     """Scores are exact expected returns rather than means of sampled episodes."""
@@ -60,6 +62,14 @@ class GroupMetadata(Record):
     """Runs that resumed from an episode boundary because the environment could not be saved."""
     stopped_early: int = 0
     grid_policy: GridPolicy | None = None
+    budget: dict[str, int] | None = None
+    """Only if it differs between this agent's environments."""
+    wrappers: list[str] | None = None
+    """Those of training, innermost first; None if they are not known."""
+    training_only: list[str] = []
+    """Those of the wrappers that no score or curve sees."""
+    logged_score: str | None = None
+    """For a script, what its log says that the score is."""
 
 
 class Effort(Record):
@@ -80,6 +90,10 @@ class AgentMetadata(Record):
     sweep_values: dict[str, Any] = {}
     effort: Effort | None = None
     """All of its training, where the rows of the scores do not add up to that."""
+    compile_seconds: float | None = None
+    """Over all its runs, and not part of their `seconds`. None unless each timed it apart."""
+    labelled: bool = True
+    """False if its source did not name its runs, so that their numbers may follow their scores."""
 
 
 class EnvMetadata(Record):
@@ -89,6 +103,8 @@ class EnvMetadata(Record):
     """Only if it differs from `train_env`."""
     normalise: tuple[float, float] | None = None
     """The declared (low, high)."""
+    trained_on: str | None = None
+    """For an entry of `eval_envs`, the task whose runs it scores."""
 
 
 class TrialMetadata(Record):
@@ -104,6 +120,10 @@ class TrialMetadata(Record):
 
 class TuningMetadata(Record):
     agent: str
+    search: int = 0
+    """Which of `tuning.searches` this is."""
+    env: str | None = None
+    """The one task that it tuned for, under `tuning.per_env`."""
     study: str = ""
     """The study's journal, relative to the store."""
     sampler: str
@@ -124,6 +144,21 @@ class TuningMetadata(Record):
     normalised: bool = False
     """Scores are means of normalised scores over a suite."""
     custom_score: str | None = None
+
+
+class Withheld(Record):
+    """A reason to name no winner that the scores themselves do not show."""
+
+    env: str
+    agents: list[str]
+    """Two for that pair; one for every pair that it is in."""
+    reason: str
+    """Whole sentences, which name the cure."""
+
+    @property
+    def plain(self) -> tuple[str, list[str], str]:
+        """As the statistics take it."""
+        return self.env, self.agents, self.reason
 
 
 class RunCounts(Record):
@@ -156,13 +191,22 @@ class ResultMetadata(Record):
     envs: list[EnvMetadata] = []
     cells: list[GroupMetadata] = []
     failures: list[FailedRun] = []
+    withheld: list[Withheld] = []
     tuning: list[TuningMetadata] = []
     notes: list[str] = []
     """Sentences that the reader must see beside the verdict."""
+    partial: str = ""
+    """For a report of a study that is not over, how many of its runs it has."""
     protocol: str = ""
     """How the runs were made, where they were not each trained on streams of their own."""
     run_folders: list[str] = []
     """The stored runs that this result uses, relative to the store."""
+    imported_scores: dict[str, dict[str, list[str]]] = {}
+    """By agent and environment, those of runs made elsewhere, which a later look knows them by."""
+
+    @property
+    def references(self) -> dict[str, tuple[float, float]]:
+        return {env.name: env.normalise for env in self.envs if env.normalise}
 
 
 def refuse_newer_format(content: Any, path: Path) -> None:

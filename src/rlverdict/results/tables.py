@@ -53,13 +53,19 @@ COLUMNS = {
 
 
 def table(name: str, rows: Any = None) -> pd.DataFrame:
-    """The result table `name` with its columns and types, from anything `DataFrame` accepts."""
-    return pd.DataFrame(rows, columns=list(COLUMNS[name])).astype(COLUMNS[name])
+    """The result table `name` with its columns and types, from anything `DataFrame` accepts.
+    A data frame keeps its further columns, such as `search` and the values from `info`."""
+    further = rows.columns if isinstance(rows, pd.DataFrame) else ()
+    columns = list(dict.fromkeys([*COLUMNS[name], *further]))
+    return pd.DataFrame(rows, columns=columns).astype(COLUMNS[name])
 
 
 def scores_digest(scores: pd.DataFrame) -> str:
     """The order of the rows plays no part."""
-    rows = table("scores", scores).to_csv(index=False, header=False).splitlines()
+    known = table("scores", scores)[list(COLUMNS["scores"])]
+    if "search" in scores and scores["search"].notna().any():
+        known = known.assign(search=scores["search"].convert_dtypes())
+    rows = known.to_csv(index=False, header=False).splitlines()
     return checksum("\n".join(sorted(rows)).encode())[:16]
 
 

@@ -57,7 +57,8 @@ def sample_efficiency(
 
     Args:
         table: Columns `agent`, `run`, `x`, `y` and optionally `env`. Rows of a run at one x are
-            averaged, and values that are not finite are skipped.
+            averaged, and values that are not finite are skipped. With a column `search`, an
+            agent that has several is resampled, and counted, by search.
         points: The values of x, or at most how many to place where half the runs have a value.
         smooth: How many of a run's latest values to average.
         end: A column with the x at which each run stopped, for runs that went on after their
@@ -70,6 +71,7 @@ def sample_efficiency(
     for agent, env, run, curve in _curves(table, x, y, end):
         if not np.isnan(curve.y).all():
             cells.setdefault((agent, env), {})[run] = curve.finite().smoothed(smooth)
+    by_search = _average_searches(cells, table) if "search" in table else set()
     agents, envs = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
     scales = Scales.of(envs, settings, references, normalised)
     suite = shared_tasks(scales, agents, cells)
@@ -78,7 +80,7 @@ def sample_efficiency(
     for env, tasks in [*([(SUITE, suite)] if suite else []), *((env, [env]) for env in envs)]:
         for agent in (agent for agent in agents if (agent, tasks[0]) in cells):
             runs = [cells[agent, task] for task in tasks]
-            shared_runs = len(tasks) > 1 and settings.shared_runs
+            shared_runs = len(tasks) > 1 and (settings.shared_runs or agent in by_search)
             grid = _grid([list(task.values()) for task in runs], points)
             values = _on_grid(runs, grid, shared_runs)
             if len(tasks) > 1:
@@ -90,6 +92,28 @@ def sample_efficiency(
     result = result.reset_index(drop=True)
     result[["x", *FIGURES]] = np.vstack([np.empty((0, 1 + len(FIGURES))), *blocks.values()])
     return result.astype({"n": int})
+
+
+def _average_searches(
+    cells: dict[tuple[str, str], dict[Any, Curve]], table: pd.DataFrame
+) -> set[str]:
+    """Put each search's mean curve in place of its runs', and name the agents that have several."""
+    runs = table.drop_duplicates([key for key in ("agent", "env", "run") if key in table])
+    runs = runs.assign(agent=names(runs, "agent"), env=names(runs, "env"))
+    found: dict[tuple[str, str], dict[Any, list[Curve]]] = {}
+    for agent, env, run, search in runs[["agent", "env", "run", "search"]].dropna().to_numpy():
+        if run in cells.get((agent, env), ()):
+            found.setdefault((agent, env), {}).setdefault(search, []).append(cells[agent, env][run])
+    several = {cell: own for cell, own in found.items() if len(own) > 1}
+    for cell, own in several.items():
+        cells[cell] = {search: _mean_curve(curves) for search, curves in own.items()}
+    return {agent for agent, _ in several}
+
+
+def _mean_curve(curves: Sequence[Curve]) -> Curve:
+    x = np.unique(np.concatenate([curve.x for curve in curves]))
+    y = np.nanmean([curve.at(x) for curve in curves], axis=0)
+    return Curve(x, y, max(curve.end for curve in curves))
 
 
 def curve_average(table: pd.DataFrame, *, x: str = "step", y: str = "return") -> pd.DataFrame:

@@ -1,12 +1,14 @@
 """What a reader should know before trusting the tables."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from rlverdict.common.wording import counted, listed, percent, rate
+from rlverdict.stats.grids import grids_of
 from rlverdict.stats.improvement import MOST_COUPLES_RESAMPLED
+from rlverdict.stats.metrics import Measured
 from rlverdict.stats.sample import same
 from rlverdict.stats.sequential import SequentialState
 from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, SUITE
@@ -27,7 +29,11 @@ EXTENDED = (
 
 
 def notes(
-    study: Study, summary: pd.DataFrame, pairs: pd.DataFrame, sequential: SequentialState | None
+    study: Study,
+    summary: pd.DataFrame,
+    pairs: pd.DataFrame,
+    sequential: SequentialState | None,
+    metrics: Sequence[Measured] = (),
 ) -> list[str]:
     cells = summary[[not study.scales.combines(env) for env in summary["env"]]]
     where = cells["agent"] + " on " + cells["env"] if len(study.envs) > 1 else cells["agent"]
@@ -36,7 +42,9 @@ def notes(
         *_failures(study, cells),
         *_reversals(study, pairs),
         *_left_out(study),
-        *_few_runs(study, cells),
+        *_few_runs(study, cells[cells["searches"].fillna(0) < 2]),
+        *_searches(cells[cells["searches"].fillna(0) > 1]),
+        *_not_measured(study, metrics),
         *_ties(study, cells, summary),
         *_design(study, pairs, sequential),
     ]
@@ -117,13 +125,42 @@ def _few_runs(study: Study, cells: pd.DataFrame) -> Iterator[str]:
         yield "An agent with a single run on any task has no suite interval."
 
 
+def _searches(cells: pd.DataFrame) -> Iterator[str]:
+    if cells.empty:
+        return
+    tier, fewest = "", cells["n"].min()
+    if fewest < SETTLED_RUNS:
+        tier = f" Under {SETTLED_RUNS} searches, verdicts are provisional."
+    if fewest < FEWEST_RUNS:
+        tier = f" Under {FEWEST_RUNS} searches, intervals are unreliable and name no winner."
+    yield (
+        f"For {listed(cells['agent'].unique())}, n counts searches: intervals, tests, the IQM and "
+        f"the probability of improvement are of each search's mean score.{tier}"
+    )
+
+
+def _not_measured(study: Study, metrics: Sequence[Measured]) -> Iterator[str]:
+    for own, metric in metrics:
+        absent = [(a, env) for a, env in study.cells if env in own.envs and not own.has(a, env)]
+        lack = f"values of '{metric.info}'" if metric.info else "evaluations during training"
+        if absent:
+            agents = listed(dict.fromkeys(agent for agent, _ in absent))
+            yield f"Left out of {own.metric} for want of {lack}: {agents}."
+        if envs := [env for env in study.envs if env not in own.envs]:
+            yield f"Left out of {own.metric} for want of a threshold or of {lack}: {listed(envs)}."
+    for grid in grids_of(study.agents):
+        if not grid.is_full:
+            yield f"Some combinations of {grid.name} are missing, so it has no effects or gains."
+
+
 def _ties(study: Study, cells: pd.DataFrame, summary: pd.DataFrame) -> Iterator[str]:
     constant = cells[cells["constant"]]
     for cell in constant.head(_MOST_NOTES_OF_A_KIND).itertuples():
+        unit = study.samples[str(cell.agent), str(cell.env)].unit
         yield (
-            f"{cell.where}: all {cell.n:,} runs scored {number(cell.mean)}, so there is no "
+            f"{cell.where}: all {cell.n:,} {unit} scored {number(cell.mean)}, so there is no "
             "interval. Another outcome, such as a failure, could still occur in up to "
-            f"{rate(cell.unseen_rate)} of runs ({percent(1 - study.settings.alpha)} bound)."
+            f"{rate(cell.unseen_rate)} of {unit} ({percent(1 - study.settings.alpha)} bound)."
         )
     if len(others := constant[_MOST_NOTES_OF_A_KIND:]):
         yield f"All runs also scored the same for {_places(study, others)}."
@@ -182,6 +219,11 @@ def _design(study: Study, pairs: pd.DataFrame, sequential: SequentialState | Non
         )
     if not sequential.finished:
         yield "The sequential design is not finished; its open comparisons show as undecided."
+    if settings.metrics or settings.reported or study.suite or grids_of(study.agents):
+        yield (
+            "The stopping followed the main score, so what is said of metrics, effects, new tasks "
+            "or published figures is descriptive, and names no winner."
+        )
     if settings.test != "welch":
         yield f"The sequential design has its own test, so '{settings.test}' was not used."
     if settings.margin is not None:

@@ -67,8 +67,10 @@ def smallest_p(a: Sample, b: Sample, settings: StatisticsSettings) -> float:
 
 def constant_p(a: Sample, b: Sample) -> float:
     """The share of relabellings that leave every group constant, as the observed ones are."""
-    p = 1.0
-    for x, y in zip(a.independent, b.independent, strict=True):
+    p, groups = 1.0, [sample.independent for sample in (a, b)]
+    if a.shared_runs != b.shared_runs:
+        groups = [(np.full(sample.n, sample.mean),) for sample in (a, b)]
+    for x, y in zip(*groups, strict=True):
         if not same(x[0], y[0]):
             p *= (2 if len(x) == len(y) else 1) / math.comb(len(x) + len(y), len(x))
     return p

@@ -42,6 +42,8 @@ class Spread:
     @classmethod
     def of(cls, a: Sample, b: Sample) -> "Spread":
         """Paired runs have the error of their differences, on half the degrees of freedom."""
+        if a.shared_runs != b.shared_runs:
+            return cls(math.sqrt((a.sd**2 + b.sd**2) / 2))
         variances = (gaps(a, b).variances if a.by_run else a.variances + b.variances) / 2
         shares = variances / variances.sum()
         tasks = float((0.5 if a.by_run else 1) / (shares**2).sum())

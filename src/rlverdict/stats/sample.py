@@ -1,5 +1,6 @@
 """The runs of one agent on one environment, or on a suite."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,15 @@ class Sample:
     """Runs without a score: the crashes, and the divergences that have no floor."""
     by_run: tuple[np.ndarray, ...] = ()
     """Where agents are paired, each task's scores in the order of the runs, NaN where lost."""
+    searches: int = 0
+    """The hyperparameter searches behind the runs. With several, each score is a search's mean."""
+    matched: tuple[np.ndarray, ...] = ()
+    """The strata in the order of their labels, if these are the same on every task."""
+
+    @property
+    def unit(self) -> str:
+        """What `n` counts."""
+        return "searches" if self.searches > 1 else "runs"
 
     @property
     def n(self) -> int:
@@ -49,6 +59,11 @@ class Sample:
     @cached_property
     def mean(self) -> float:
         return float(np.mean([scores.mean() for scores in self.strata])) if self.n else np.nan
+
+    @property
+    def sd(self) -> float:
+        """Of one unit's score; on a suite, of the average of one run on each task."""
+        return math.sqrt(self.variances.sum()) / len(self.variances)
 
     @cached_property
     def constant(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ class Scales:
 
     references: References
     settings: StatisticsSettings
+    is_metric: bool = False
+    """A metric keeps its direction on the suite, where the main score's costs are turned."""
 
     @classmethod
     def of(
@@ -27,6 +30,7 @@ class Scales:
         settings: StatisticsSettings,
         references: References | None,
         normalised: bool,
+        is_metric: bool = False,
     ) -> "Scales":
         if normalised and references:
             raise UserError(
@@ -34,13 +38,21 @@ class Scales:
             )
         given = dict.fromkeys(envs, (0.0, 1.0)) if normalised else references or {}
         by_name = {str(env): pair for env, pair in given.items()}
-        scales = cls({env: _checked(env, by_name[env]) for env in envs if env in by_name}, settings)
+        checked = {env: _checked(env, by_name[env]) for env in envs if env in by_name}
+        scales = cls(checked, settings, is_metric)
         if scales.is_suite and SUITE in envs:
             raise UserError(
                 f"an environment is named '{SUITE}', as are the rows that combine environments. "
                 "Rename it."
             )
         return scales
+
+    @cached_property
+    def for_bootstrap(self) -> StatisticsSettings:
+        """A metric's intervals take as few resamples as a band, or each would cost as much time
+        as the main score does."""
+        fewer = min(self.settings.n_resamples, self.settings.curve_resamples)
+        return self.settings.model_copy(update={"n_resamples": fewer} if self.is_metric else {})
 
     @property
     def is_suite(self) -> bool:
@@ -51,12 +63,13 @@ class Scales:
         return self.is_suite and env == SUITE
 
     def sign(self, env: str) -> int:
-        """-1 where a lower number is better; the normalised suite always points upwards."""
-        return -1 if self.settings.lower_is_better and not self.combines(env) else 1
+        """-1 where a lower number is better."""
+        is_turned = self._is_turned and self.combines(env)
+        return -1 if self.settings.lower_is_better and not is_turned else 1
 
     def normalise(self, env: str, scores: np.ndarray) -> np.ndarray:
         low, high = self.references[env]
-        return (high - scores if self.settings.lower_is_better else scores - low) / (high - low)
+        return (high - scores if self._is_turned else scores - low) / (high - low)
 
     def gap(self, declared: float | Mapping[str, float] | None, env: str) -> float | None:
         """A `margin` or `min_gap` in the units of `env`."""
@@ -66,11 +79,12 @@ class Scales:
         low, high = self.references[env]
         return amount * (high - low)
 
-    def floor(self, env: str) -> float | None:
-        floor = self._for_env(self.settings.floor, env)
-        if floor is None or not self._is_normalised(self.settings.floor):
-            return floor
-        return self._in_own_units(env, floor)
+    def score(self, declared: float | Mapping[str, float] | None, env: str) -> float | None:
+        """A floor or a threshold in the units of `env`."""
+        score = self._for_env(declared, env)
+        if score is None or not self._is_normalised(declared):
+            return score
+        return self._in_own_units(env, score)
 
     def bounds(self, env: str) -> tuple[float, float]:
         """The lowest and highest possible score of `env`, infinite where none is declared."""
@@ -79,6 +93,10 @@ class Scales:
         if self._is_normalised(self.settings.bounds) and env in self.references:
             ends = sorted(self._in_own_units(env, end) for end in ends)
         return ends[0], ends[1]
+
+    @property
+    def _is_turned(self) -> bool:
+        return self.settings.lower_is_better and not self.is_metric
 
     def _is_normalised(self, declared: object) -> bool:
         return self.is_suite and not isinstance(declared, Mapping)
@@ -93,7 +111,7 @@ class Scales:
     def _in_own_units(self, env: str, normalised: float) -> float:
         low, high = self.references[env]
         rise = normalised * (high - low)
-        return high - rise if self.settings.lower_is_better else low + rise
+        return high - rise if self._is_turned else low + rise
 
 
 def _checked(env: str, references: tuple[float, float]) -> tuple[float, float]:

@@ -10,17 +10,17 @@ import pandas as pd
 from rlverdict.common.errors import UserError, did_you_mean
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.scales import References
-from rlverdict.stats.settings import SUITE, StatisticsSettings
+from rlverdict.stats.settings import StatisticsSettings
 from rlverdict.stats.study import Study
 from rlverdict.stats.summary import summary_row
 from rlverdict.stats.tables import require_columns
 
 # Alternate runs, so that a run keeps its side when more are added.
-_CHOOSING, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
+CHOOSING, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
 _REPORTED = ("n", "failed", "mean", "mean_low", "mean_high", "survivors_only")
 
-NO_BASELINE = {"baseline": None}
-"""For settings that judge configurations, since a baseline names an agent."""
+NO_BASELINE = {"baseline": None, "reported": ()}
+"""For settings that judge configurations, since these name agents."""
 
 
 def scores_of_chosen(
@@ -60,7 +60,7 @@ def held_out_best(
             hint = did_you_mean(agent, study.agents)
             raise UserError(f"there are no scores of '{agent}'. {hint}".strip())
     rows = []
-    for env in [*([SUITE] if study.suite else []), *study.envs]:
+    for env in study.all_envs:
         if candidates := sorted({agent for agent in agents if study.has(agent, env)}):
             rows.append(_held_out(study, candidates, env))
     return pd.DataFrame(rows)
@@ -70,7 +70,7 @@ def _held_out(study: Study, candidates: Sequence[str], env: str) -> dict[str, An
     def rank(sample: Sample) -> tuple[bool, float]:
         return not sample.lost, study.scales.sign(env) * sample.mean if sample.n else -math.inf
 
-    best = max((study.sample(agent, env, _CHOOSING) for agent in candidates), key=rank)
+    best = max((study.sample(agent, env, CHOOSING) for agent in candidates), key=rank)
     naive = max((study.sample(agent, env) for agent in candidates), key=rank)
     held_out = summary_row(study.sample(best.agent, env, HELD_OUT), study.scales)
     return {

@@ -18,7 +18,7 @@ from rlverdict.stats.sample import Sample
 from rlverdict.stats.scales import References
 from rlverdict.stats.settings import FEWEST_RUNS, StatisticsSettings
 from rlverdict.stats.significance import difference, holm, welch_p
-from rlverdict.stats.study import Pair, Study
+from rlverdict.stats.study import Pair, Study, Withholding
 from rlverdict.stats.tables import require_columns
 
 
@@ -49,6 +49,7 @@ def decide_sequentially(
     references: References | None = None,
     normalised: bool = False,
     fixed: Collection[str] = (),
+    withheld: Withholding = (),
 ) -> SequentialState:
     """Replay every look for which the runs are there; look k uses runs 0 to k·batch_size - 1.
 
@@ -59,7 +60,7 @@ def decide_sequentially(
     if scores.empty:
         return SequentialState()
     require_columns(scores, ["run"])
-    return _Replay(Study(scores, settings, references, normalised), fixed).run()
+    return _Replay(Study(scores, settings, references, normalised, withheld), fixed).run()
 
 
 class _Replay:
@@ -114,7 +115,8 @@ class _Replay:
         }
         # A failure also takes back what was decided about the agent at an earlier look.
         for (a, b, env), decision in self.decisions.items():
-            if decision.verdict != "withheld" and (samples[a, env].lost or samples[b, env].lost):
+            is_lost = samples[a, env].lost or samples[b, env].lost
+            if decision.verdict != "withheld" and (is_lost or self.study.reason((a, b), env)):
                 self.decisions[a, b, env] = Decision("withheld", look)
         if pairs := self._open():
             if self.paths is None:

@@ -16,7 +16,8 @@ _LARGEST_SCORE = 1e100
 
 
 def clean_scores(scores: pd.DataFrame) -> pd.DataFrame:
-    """`agent, env, run, status, score` in the given order; a run that is not ok has no score."""
+    """`agent, env, run, status, score` and any `search`, in the given order. A run that is not ok
+    has no score."""
     require_columns(scores, ["agent", "score"])
     if scores.empty:
         raise UserError("the table of scores is empty. It needs one row for each run.")
@@ -31,10 +32,14 @@ def clean_scores(scores: pd.DataFrame) -> pd.DataFrame:
         raise UserError(
             f"run {run} of '{agent}' on '{env}' appears twice. Keep one row for each run: "
             "episodes and checkpoints are not runs."
+            + " Number the runs through all the searches."
+            * ("search" in scores)
         )
     values, status = numbers(scores, "score"), _statuses(scores)
     table["status"] = np.where((status == "ok") & np.isnan(values), "diverged", status)
     table["score"] = np.where(status == "ok", values, np.nan)
+    if "search" in scores:
+        table["search"] = scores["search"].mask(scores["search"].astype(object) == "")
     return table
 
 

@@ -8,7 +8,18 @@ from rlverdict.stats.intervals import unseen_rate
 from rlverdict.stats.pairs import Comparison
 from rlverdict.stats.sample import Sample
 from rlverdict.stats.sequential import SequentialState
-from rlverdict.stats.settings import FEWEST_RUNS, SETTLED_RUNS, SMALLEST_P_SHOWN, StatisticsSettings
+from rlverdict.stats.settings import (
+    FEWEST_RUNS,
+    SETTLED_RUNS,
+    SETTLED_TASKS,
+    SMALLEST_P_SHOWN,
+    StatisticsSettings,
+)
+
+CHOSEN = "The configuration chosen for"
+NEW_TASKS = "if these tasks are a random sample, and none was used for tuning"
+
+_TUNED = ", tuned with this space and budget"
 
 
 @dataclass(frozen=True)
@@ -44,17 +55,40 @@ def in_words(
         headline = f"No verdict on {a.agent} against {b.agent}"
         sentences = _why_withheld(row, a, b)
     else:
-        headline = f"{first.agent} is better than {second.agent}"
+        headline = _claim(first, second)
         sentences = [_gap(row, first, second, settings, sequential is not None)]
         if row.verdict == "undecided":
             headline = f"{a.agent} against {b.agent} is undecided"
-            sentences += _why_undecided(row, settings)
+            sentences += _why_undecided(row, _unit(a, b))
         if sequential is not None:
             sentences.append(_stopping(row, settings, sequential))
         sentences += _caveats(row, a, b, settings)
+        sentences += _certainty(row, _unit(a, b), settings)
+        sentences += _looks(row, settings.alpha)
+        sentences += _new_tasks(row, a, b, settings.alpha) if sequential is None else []
+    headline += " on these tasks" * (len(a.tasks) > 1)
+    if row.has_winner and row.looks_taken > 1 and row.p_looks > settings.alpha:
+        headline += f", but not once {row.looks_taken} looks are allowed for"
     if row.equivalent:
         headline += f", and they are equivalent within ±{number(row.margin)}"
     return Verdict(a.agent, b.agent, row.env, row.verdict, headline, " ".join(sentences))
+
+
+def _claim(winner: Sample, loser: Sample) -> str:
+    """One search shows nothing of what another would have chosen."""
+    first, second = winner.agent, loser.agent
+    if loser.searches == 1:
+        second = f"{'that' if winner.searches == 1 else 'the configuration'} chosen for {second}"
+    elif loser.searches > 1 and winner.searches < 2:
+        second += _TUNED + "," * (len(loser.tasks) > 1)
+    if winner.searches:
+        first = f"{CHOSEN} {first}" if winner.searches == 1 else f"{first}{_TUNED},"
+    return f"{first} is better than {second}"
+
+
+def _unit(a: Sample, b: Sample) -> str:
+    """What there is least of."""
+    return min(a, b, key=lambda sample: (sample.n, -sample.searches)).unit
 
 
 def _gap(
@@ -109,6 +143,9 @@ def _p(p: float, alpha: float) -> str:
 
 
 def _runs(first: Sample, second: Sample) -> str:
+    if "searches" in (first.unit, second.unit):
+        each, other = (f"{sample.n:,} {sample.unit}" for sample in (first, second))
+        return f"n = {each} each" if each == other else f"n = {each} and {other}"
     sizes = {len(scores) for sample in (first, second) for scores in sample.strata}
     if len(first.tasks) > 1:
         return f"n {'=' if len(sizes) == 1 else '≥'} {min(sizes):,} on each task"
@@ -116,7 +153,9 @@ def _runs(first: Sample, second: Sample) -> str:
 
 
 def _why_withheld(row: Comparison, a: Sample, b: Sample) -> list[str]:
-    sentences = []
+    sentences = [row.reason] if row.reason else []
+    if not row.survivors_only:
+        return sentences
     for sample in (a, b):
         unfloored = sample.lost - sample.crashed
         of_all = f"of {counted(sample.runs, 'run')} of {sample.agent}"
@@ -137,11 +176,11 @@ def _why_withheld(row: Comparison, a: Sample, b: Sample) -> list[str]:
     return sentences
 
 
-def _why_undecided(row: Comparison, settings: StatisticsSettings) -> list[str]:
+def _why_undecided(row: Comparison, unit: str) -> list[str]:
     sentences = []
     if row.n < FEWEST_RUNS:
         sentences.append(
-            f"No winner is named with fewer than {FEWEST_RUNS} runs; use {SETTLED_RUNS} or more."
+            f"No winner is named with fewer than {FEWEST_RUNS} {unit}; use {SETTLED_RUNS} or more."
         )
     elif row.cannot_reject:
         sentences.append(
@@ -158,8 +197,8 @@ def _why_undecided(row: Comparison, settings: StatisticsSettings) -> list[str]:
         if row.runs_needed_cautious > row.runs_needed:
             cautious = f", or {number(row.runs_needed_cautious)} if the spread was underestimated"
         sentences.append(
-            f"A gap of {number(row.stated_gap)} needs about {number(row.runs_needed)} seeds for "
-            f"each agent{cautious}."
+            f"A gap of {number(row.stated_gap)} needs about {number(row.runs_needed)} "
+            f"{'seeds' if unit == 'runs' else unit} for each agent{cautious}."
         )
     return sentences
 
@@ -167,6 +206,8 @@ def _why_undecided(row: Comparison, settings: StatisticsSettings) -> list[str]:
 def _stopping(row: Comparison, settings: StatisticsSettings, state: SequentialState) -> str:
     """The p belongs to the look, which may have seen fewer runs than the estimates do."""
     p = "" if math.isnan(row.p_adjusted) else f" (corrected {_p(row.p_adjusted, settings.alpha)})"
+    if row.has_winner and math.isnan(row.look):  # one task of a suite
+        return f"This allows for all {settings.looks} looks{p}."
     if row.verdict == "undecided" or math.isnan(row.look):
         return f"Still undecided after {state.looks_taken} of {settings.looks} looks{p}."
     seen = int(row.look) * settings.batch_size
@@ -200,5 +241,50 @@ def _caveats(row: Comparison, a: Sample, b: Sample, settings: StatisticsSettings
             runs = counted(sample.diverged, "diverged run")
             sentences.append(f"The floor stands in for {runs} of {sample.agent}.")
     if row.provisional:
-        sentences.append(f"Provisional, with fewer than {SETTLED_RUNS} runs.")
+        sentences.append(f"Provisional, with fewer than {SETTLED_RUNS} {_unit(a, b)}.")
     return sentences
+
+
+def _certainty(row: Comparison, unit: str, settings: StatisticsSettings) -> list[str]:
+    if row.certified:
+        return ["The winner is certified, for any distribution of scores within the bounds."]
+    sentences = []
+    if row.has_winner:
+        unseen = (
+            f": a failure that none of {row.n:,} {unit} showed could still affect "
+            f"{rate(unseen_rate(row.n, settings.alpha))} of {unit}"
+        )
+        lead = "This is" if row.certified is None else "It is not certified, and holds"
+        assumption = "assuming these runs show how often each agent fails"
+        sentences.append(f"{lead} {assumption}{unseen * (not row.constant)}.")
+    if row.runs_to_certify > row.n:
+        sentences.append(f"Certifying min_gap takes at least {row.runs_to_certify:,.0f} {unit}.")
+    return sentences
+
+
+def _looks(row: Comparison, alpha: float) -> list[str]:
+    if row.looks_taken < 2 or row.n < FEWEST_RUNS or math.isnan(row.p_looks):
+        return []
+    fate = "survives" if row.p_looks <= alpha else "does not survive"
+    return [
+        f"This is look {row.looks_taken} at these runs, and allowing for that, "
+        f"{_p(row.p_looks, alpha)}{f': the winner {fate}' * row.has_winner}. Next time use "
+        "n_fit: auto, which plans its looks."
+    ]
+
+
+def _new_tasks(row: Comparison, a: Sample, b: Sample, alpha: float) -> list[str]:
+    if not row.tasks_verdict or row.n < FEWEST_RUNS:
+        return []
+    facts = [f"{a.agent} leads on {row.tasks_won} of {len(a.tasks)}"]
+    if not math.isnan(row.tasks_p_adjusted):
+        facts.append(f"corrected {_p(row.tasks_p_adjusted, alpha)}")
+    if row.tasks_verdict == "undecided":
+        return [f"On new tasks it is undecided, {NEW_TASKS}{_aside(facts)}."]
+    if len(a.tasks) < SETTLED_TASKS:
+        facts.append(f"provisional, with fewer than {SETTLED_TASKS} tasks")
+    winner = a if row.tasks_verdict == "better" else b
+    return [
+        f"On new tasks {winner.agent} is better on average, {NEW_TASKS}{_aside(facts)}."
+        + " But the tuning here used these tasks." * bool(a.searches or b.searches)
+    ]

@@ -17,7 +17,8 @@ from rlverdict.agents.base import Agent
 from rlverdict.collectors.callback_runner import CallbackRunner
 from rlverdict.common.files import checksum, checksum_of_rest, writing_whole
 from rlverdict.common.randomness import GlobalState, borrowed_globals
-from rlverdict.envs.layers import forgets_when_pickled, layers
+from rlverdict.envs.copying import forgets_when_pickled
+from rlverdict.envs.layers import layers
 from rlverdict.envs.making import EnvFactory
 from rlverdict.results.metadata import FORMAT_VERSION, Record
 from rlverdict.store import pickling
@@ -108,13 +109,13 @@ def save_checkpoint(
 
     def write(left_out: pickling.LeftOut, holds_environment: bool) -> None:
         def header(payload_checksum: str) -> bytes:
-            metadata: dict[str, Any] = {
-                "holds_environment": holds_environment,
-                "collected": collected,
-            }
-            return (
-                sealed(Header(trace=trace, payload_checksum=payload_checksum, **metadata)) + b"\n"
+            record = Header(
+                trace=trace,
+                holds_environment=holds_environment,
+                collected=collected,
+                payload_checksum=payload_checksum,
             )
+            return sealed(record) + b"\n"
 
         with writing_whole(path) as file:
             start = file.write(header(checksum(b"")))  # as long as the true one
@@ -136,6 +137,10 @@ def checkpoints_in(run_folder: Path) -> list[Checkpoint]:
             if header := unsealed(Header, file.readline(), path):
                 found.append(Checkpoint(path, header))
     return found
+
+
+def steps_saved(folder: Path) -> int | None:
+    return max((saved.header.trace.steps for saved in checkpoints_in(folder)), default=None)
 
 
 def _with_environments_if_possible(

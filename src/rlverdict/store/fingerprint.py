@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from rlverdict.common.errors import UserError
 from rlverdict.common.files import checksum
+from rlverdict.envs.copying import ATTRIBUTES, edited_attributes
 
 _DOTTED = re.compile(r"[^\W\d]\w*(?:[.:][^\W\d]\w*)+")
 _RESET_BEFORE_USE = ("_np_random", "_cached_spec")
@@ -114,7 +115,8 @@ class Fingerprint:
         if isinstance(value, gym.Env | gym.Space):
             state: Any = value.__getstate__() or {}
             kept = {k: v for k, v in state.items() if not k.startswith(_RESET_BEFORE_USE)}
-            return [self.of(type(value)), self.of(kept)]
+            edits = kept.pop(ATTRIBUTES, None) and self._edits(value)
+            return [self.of(type(value)), self.of(kept), *([edits] if edits else [])]
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -126,6 +128,18 @@ class Fingerprint:
         if isinstance(reduced, str):
             return reduced
         return self.of([*reduced[:3], *(list(items or ()) for items in reduced[3:5])])
+
+    def _edits(self, env: Any) -> Any:
+        """None for an `EzPickle` that is as it was built, which adds no dotted names either."""
+        apart = type(self)()
+
+        def of_attribute(value: Any, owner: Any) -> Any:
+            apart._open = [id(owner)]  # a bound method leads back to it
+            return apart.of(value)
+
+        if edits := edited_attributes(env, of_attribute):
+            self.dotted_names |= apart.dotted_names
+        return edits
 
     def _goes_by_value(self, value: Any) -> bool:
         return getattr(value, "__module__", None) == "__main__"

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from rlverdict.common.errors import UserError
 from rlverdict.results.metadata import refuse_newer_format
-from rlverdict.store.checkpoints import checkpoints_in
+from rlverdict.store.checkpoints import steps_saved
 from rlverdict.store.records import (
     FAILURE,
     MANIFEST,
@@ -21,6 +21,10 @@ from rlverdict.store.records import (
     read_record,
 )
 from rlverdict.store.run_store import RunStore, damaged
+
+MERGED = "merged"
+"""The folder, in the store, of the lists of runs that `merge` has brought in."""
+_REMOVING = ".removing"
 
 
 @dataclass(frozen=True)
@@ -59,16 +63,12 @@ def stored_runs(output_dir: Path) -> list[Entry]:
             env=manifest.env if manifest else env,
             run=int(base_folder.partition("-")[0]),
             state=state if group == "runs" else f"{state} trial",
-            steps=manifest.steps if manifest else _steps_saved(path),
+            steps=manifest.steps if manifest else steps_saved(path),
             size=_size(path),
             used_by=list(dict.fromkeys(names)),
         )
         entries.append(entry)
     return sorted(entries, key=lambda entry: (entry.path.parents[1], entry.run))
-
-
-def _steps_saved(folder: Path) -> int | None:
-    return max((saved.header.trace.steps for saved in checkpoints_in(folder)), default=None)
 
 
 def _size(folder: Path) -> int:
@@ -85,20 +85,36 @@ def unused_runs(output_dir: Path) -> list[Entry]:
 
 def prune(output_dir: Path) -> list[Entry]:
     """Remove the runs that no result, earlier result or plan uses, and return them."""
-    removed = []
-    with ExitStack() as results_held:
-        for lock in (output_dir / "08_reporting").glob(".*.lock"):
-            try:
-                results_held.enter_context(FileLock(lock, timeout=0))
-            except Timeout:
-                problem = f"'{lock.stem[1:]}' is running in {output_dir}; prune when it ends."
-                raise UserError(problem) from None
+    removed, store = [], RunStore.under(output_dir)
+    with alone_in(output_dir, "prune"):
+        shutil.rmtree(store.root / _REMOVING, ignore_errors=True)
         for entry in unused_runs(output_dir):
             with suppress(Timeout), FileLock(entry.path.with_name(".lock"), timeout=0):
-                (entry.path / MANIFEST).unlink(missing_ok=True)
-                shutil.rmtree(entry.path)
+                remove_whole(entry.path, store)
                 removed.append(entry)
     return removed
+
+
+@contextmanager
+def alone_in(output_dir: Path, command: str) -> Iterator[None]:
+    """Refuses while any other command is at work there. Meanwhile it keeps out commands on
+    the experiments that have run there before, though not on a new one."""
+    folder = output_dir / "08_reporting"
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        for lock in sorted({*folder.glob(".*.lock"), folder / ".merge or prune.lock"}):
+            try:
+                held.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                problem = f"'{lock.stem[1:]}' is running in {output_dir}; {command} when it ends."
+                raise UserError(problem) from None
+        yield
+
+
+def remove_whole(run_folder: Path, store: RunStore) -> None:
+    """Moved away first, since half of a script's logs would still be read as a run."""
+    shutil.rmtree(store.root / _REMOVING, ignore_errors=True)
+    shutil.rmtree(shutil.move(run_folder, store.root / _REMOVING))
 
 
 def _users(output_dir: Path) -> dict[str, list[str]]:
@@ -137,3 +153,8 @@ def _records(output_dir: Path) -> Iterator[tuple[str, Path]]:
     ):
         for path in sorted((output_dir / layer).glob(pattern)):
             yield path.parent.relative_to(output_dir / layer).as_posix(), path
+    yield from (("Slurm", path) for path in output_dir.glob("slurm/jobs.json"))
+    for path in sorted((RunStore.under(output_dir).root / MERGED).glob("*.json")):
+        plan = output_dir / "05_model_input" / path.stem / "plan.json"
+        if not plan.exists() or plan.stat().st_mtime_ns <= path.stat().st_mtime_ns:
+            yield f"{path.stem} (merged)", path  # until its next command says which runs it uses

@@ -1,8 +1,9 @@
 """The JSON that a run's folder holds."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
@@ -20,6 +21,12 @@ class StoredPolicy(Record):
     file: str
     is_trimmed: bool = False
     """It lacks large attributes that `policy` does not use. The last checkpoint has them."""
+    wrappers_file: str | None = None
+    """What wrappers had learnt from the observations."""
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file, *filter(None, [self.wrappers_file])]
 
 
 class Trace(Record):
@@ -29,11 +36,20 @@ class Trace(Record):
     spent: int = 0
     steps: int = 0
     seconds: float = 0.0
+    compile_seconds: float | None = None
+    """Spent compiling, which `seconds` leaves out. None if it was not timed apart."""
+    cpu_seconds: float | None = None
+    """The processor time of the run's own process while it trained, compiling included. Unlike
+    `seconds`, it does not grow while the machine is busy with something else."""
+    clock: list[tuple[int, int, float]] = []
+    """Steps, episodes and `seconds` at some moments of training."""
     policies: list[StoredPolicy] = []
     checksums: dict[str, str] = {}
     outputs: list[str] = []
     can_pause: bool = True
     depends_on_budget: bool = False
+    callback_horizon: list[int | None] | None = None
+    """`[eval_horizon]`, if a callback that can stop the run has evaluated with it."""
     stopped_early: bool = False
     exact: bool = True
     """False once it has resumed without its environment's state."""
@@ -60,6 +76,14 @@ class Manifest(Trace):
     versions: dict[str, str]
     sources: dict[str, str] = {}
     """A digest of each module and file in the run's key, to name the one that retrains it."""
+    hardware: dict[str, str] = {}
+    env_seed: int | None = None
+    wrappers: list[str] | None = None
+    training_only: list[str] = []
+    counts_steps: bool = True
+    """False for an agent whose own `fit` played where we could not see it."""
+    command: str = ""
+    """For a script, exactly what was run."""
 
 
 class Scored(Record):
@@ -69,6 +93,8 @@ class Scored(Record):
     step: int
     returns: list[float]
     lengths: list[int | None]
+    info: dict[str, list[float]] = {}
+    """A value for each episode, by the column of `evaluations` that it goes to."""
 
     @property
     def mean(self) -> float:
@@ -82,10 +108,18 @@ class Scores(Record):
     exact: bool
     policies: list[Scored]
     grid_policy: GridPolicy | None = None
+    clipped_actions: int = 0
+    is_always_alike: bool = False
+    """An environment of the run is random in the same way under every seed."""
+    kind: Literal["training", "evaluation"] = "evaluation"
+    logged: str = ""
+    """For a score that was read from a log, what it is."""
+    logged_score: float | None = None
+    notes: list[str] = []
 
     @property
     def score(self) -> float:
-        return self.policies[-1].mean
+        return self.policies[-1].mean if self.logged_score is None else self.logged_score
 
 
 R = TypeVar("R", bound=Record)
@@ -125,3 +159,9 @@ def read_record(kind: type[R], path: Path) -> R | None:
 
 def _checksum_of(content: dict[str, Any]) -> str:
     return checksum(json.dumps(content, sort_keys=True).encode())
+
+
+def shared_optimum(manifests: Iterable[Manifest]) -> float | None:
+    """None if the runs' optimal returns differ, as where each run draws its own maze."""
+    optima = {manifest.optimal_return for manifest in manifests}
+    return optima.pop() if len(optima) == 1 else None

@@ -62,6 +62,8 @@ class RunStore:
             if manifest.until == run.until and _has_same_budget(manifest, run):
                 if broken := damaged(folder, manifest):
                     return f"{broken} is damaged or missing"
+                if not _has_same_horizon(manifest, run):
+                    return "eval_horizon has changed, and a callback evaluated with it"
                 return "stored runs lack the policies or collector output now asked for"
             has_other_budget |= not _has_same_budget(manifest, run)
         if has_other_budget and not self.starting_points(run):
@@ -99,10 +101,15 @@ def _has_same_budget(trace: Trace, run: Run) -> bool:
     return trace.budget == budget_json(run)
 
 
+def _has_same_horizon(trace: Trace, run: Run) -> bool:
+    return trace.callback_horizon in (None, [run.group.evaluation.horizon])
+
+
 def _covers(trace: Trace, run: Run) -> bool:
     stored = {policy.spent for policy in trace.policies}
     passed = {point for point in run.points if point <= trace.spent and trace.can_pause}
-    return passed <= stored and run.group.outputs <= set(trace.outputs)
+    has_outputs = run.group.outputs <= set(trace.outputs)
+    return passed <= stored and has_outputs and _has_same_horizon(trace, run)
 
 
 def _leads_to(checkpoint: Checkpoint, run: Run, is_own: bool) -> bool:
@@ -110,6 +117,8 @@ def _leads_to(checkpoint: Checkpoint, run: Run, is_own: bool) -> bool:
     # Having spent the same number of episodes, it may still be some steps into the next.
     is_at_the_end = any(p.spent == run.until and p.step == trace.steps for p in trace.policies)
     if not is_own and not ((trace.spent < run.until or is_at_the_end) and _covers(trace, run)):
+        return False
+    if not _has_same_horizon(trace, run):
         return False
     if _has_same_budget(trace, run):
         return True

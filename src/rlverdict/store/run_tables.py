@@ -16,15 +16,19 @@ from rlverdict.store.fingerprint import to_json
 
 EPISODES, SCALARS, STATISTICS = "episodes.parquet", "scalars.parquet", "statistics.json"
 
+UNKNOWN_LENGTH = -1
+"""In a history, for an episode whose length a script did not log."""
+
 Columns = dict[str, NDArray[Any]]
 
 
 def write_history(folder: Path, history: History) -> dict[str, str]:
     """Returns the checksum of each file."""
+    lengths = np.frombuffer(history.lengths, np.int64)
     episodes = {
         "step": np.frombuffer(history.end_steps, np.int64),
         "return": np.frombuffer(history.returns, np.float64),
-        "length": np.frombuffer(history.lengths, np.int64),
+        "length": pa.array(lengths, mask=lengths == UNKNOWN_LENGTH),
     }
     checksums = {EPISODES: write_whole(folder / EPISODES, _parquet(episodes))}
     if history.scalars:

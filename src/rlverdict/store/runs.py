@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import shlex
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+import gymnasium as gym
 
 from rlverdict.agents.budget import Budget
 from rlverdict.common.model import FrozenModel
 from rlverdict.common.names import slug
 from rlverdict.config.environment import Component, EnvSpec
 from rlverdict.config.models import CheckpointSpec
+from rlverdict.config.source import LogSettings
 from rlverdict.store.fingerprint import Fingerprint, digest
 from rlverdict.store.identity import Identity, registration
 from rlverdict.store.inputs.values import Input, Project
@@ -28,6 +32,17 @@ def derive_seed(*parts: str | int) -> int:
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:4], "big")
 
 
+class Script(FrozenModel):
+    line: str
+    """Its command as one text, so that a key does not take `train.py` for a dotted name."""
+    folder: str
+    """Where its paths start, from the project's root."""
+
+    @property
+    def command(self) -> list[str]:
+        return shlex.split(self.line)
+
+
 class AgentConfig(FrozenModel):
     """How to build an agent. With the seed, the budget and the source, it fixes what is learnt."""
 
@@ -37,6 +52,7 @@ class AgentConfig(FrozenModel):
     fit_kwargs: dict[str, Any] = {}
     stopping_callbacks: tuple[Component, ...] = ()
     depends_on: tuple[str, ...] = ()
+    script: Script | None = None
 
 
 class Evaluation(FrozenModel):
@@ -52,6 +68,12 @@ class Evaluation(FrozenModel):
     pass_stage: bool = True
     at: int | None = None
     """Score the policy stored at this point of the budget instead of the final one."""
+    whole_episodes: bool | None = None
+    """The environment's time limit, if it has one, counts instead of `horizon`."""
+    info: tuple[tuple[str, str], ...] = ()
+    """The keys of `info` to record for the final policy, each with how to reduce an episode."""
+    logs: LogSettings | None = None
+    """How to read a script's log. For another agent, that training returns make the score."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +105,24 @@ class RunGroup:
     generation: int = 0
     """How often `retrain` has asked for new runs."""
     is_forced: bool = False
-    """Whether this command does."""
+    """Whether this command's `retrain` names it."""
+    same_task: bool = False
+    is_deterministic: bool = False
+    """The user declares this or `same_task` where a verdict would otherwise be withheld."""
+
+    untold: str = ""
+    """For a script: the task, if there is more to it than the id that the script is told."""
+    trained_on: str | None = None
+    """For an entry of `eval_envs`, the name of the task, whose runs all its entries share."""
+
+    @property
+    def task(self) -> str:
+        return self.trained_on or self.env
+
+    @property
+    def is_built_here(self) -> bool:
+        """A script makes its own environment, which need not even be installed here."""
+        return self.recipe.script is None
 
     @cached_property
     def project(self) -> Project:
@@ -91,12 +130,13 @@ class RunGroup:
 
     @cached_property
     def identity(self) -> Identity:
-        settings = self.recipe, registration(self.recipe.env)
+        settings = self.recipe, self.is_built_here and registration(self.recipe.env)
         return Identity.of(*settings, folders=self.folders, overrides=self.overrides)
 
     @cached_property
     def evaluation_identity(self) -> Identity:
-        return Identity.of(self.evaluation, registration(self.evaluation.env), folders=self.folders)
+        registered = self.is_built_here and registration(self.evaluation.env)
+        return Identity.of(self.evaluation, registered, folders=self.folders)
 
     @cached_property
     def outputs(self) -> frozenset[str]:
@@ -122,11 +162,22 @@ class Run:
 
     def stream(self, use: str, *more: int) -> int:
         group = self.group
-        return derive_seed(group.seed, self.purpose, use, group.agent, group.env, self.index, *more)
+        return derive_seed(
+            group.seed, self.purpose, use, group.agent, group.task, self.index, *more
+        )
 
     @property
     def seed(self) -> int:
-        return self.stream("training")
+        """A script gets one that fits a signed 32-bit integer, even with a little added."""
+        return self.stream("training") >> (0 if self.group.is_built_here else 2)
+
+    @property
+    def env_seed(self) -> int:
+        """For what an environment draws as it is built. All agents share it, to meet one task."""
+        return derive_seed(self.group.seed, self.purpose, "building", self.group.task, self.index)
+
+    def make_env(self) -> gym.Env:
+        return self.group.recipe.env.make(self.env_seed)
 
     @cached_property
     def points(self) -> tuple[int, ...]:
@@ -144,7 +195,7 @@ class Run:
         group = self.group
         key = digest(group.identity.key, self.seed, group.generation)
         kind = "runs" if self.purpose == FINAL else "trials"
-        return PurePosixPath(kind, slug(group.agent), slug(group.env), f"{self.index}-{key}")
+        return PurePosixPath(kind, slug(group.agent), slug(group.task), f"{self.index}-{key}")
 
     @cached_property
     def base_folder(self) -> PurePosixPath:

@@ -11,7 +11,7 @@ import psutil
 
 from rlverdict.common.errors import UserError
 from rlverdict.store.code_digest import Sources, added_while_loading, parse
-from rlverdict.store.inputs import watching
+from rlverdict.store.inputs import activity, watching
 from rlverdict.store.inputs.values import DIGESTS
 from rlverdict.store.revisions import changes_to_built_ins
 
@@ -46,15 +46,15 @@ def _is_under(path: str, folders: list[str]) -> bool:
 def forget_edited_modules() -> None:
     """Have a module of the user's imported afresh if it, or anything that it has kept, changed
     since this process loaded it, as happens in a notebook."""
-    for key in [key for key in watching.credited if key not in watching.loaded]:
-        del watching.credited[key]  # a script's objects are copied anew for each call
+    for key in [key for key in activity.credited if key not in activity.loaded]:
+        del activity.credited[key]  # a script's objects are copied anew for each call
     forget_modules(name for name, file in used_modules.items() if _is_edited(file))
 
 
 def _is_edited(file: str) -> bool:
-    reads = watching.credited.get(file, {})
-    if file in watching.loaded:
-        reads = reads | {("file", file): watching.loaded[file]}
+    reads = activity.credited.get(file, {})
+    if file in activity.loaded:
+        reads = reads | {("file", file): activity.loaded[file]}
     return any(k in DIGESTS and DIGESTS[k](name) != value for (k, name), value in reads.items())
 
 
@@ -67,7 +67,7 @@ def forget_replaced_modules(code: Sources) -> None:
         name
         for name, file in in_memory.items()
         if Path(file).resolve() != Path(files[name]).resolve()
-        or watching.loaded.get(file) not in (None, code.digests[name][:32])
+        or activity.loaded.get(file) not in (None, code.digests[name][:32])
     )
     used_modules.update(files)
 
@@ -88,8 +88,8 @@ def forget_modules(names: Iterable[str]) -> None:
         if sys.modules.pop(name, None) and parent in sys.modules:
             vars(sys.modules[parent]).pop(last, None)
         file = used_modules.pop(name, "")
-        watching.loaded.pop(file, None)
-        watching.credited.pop(file, None)
+        activity.loaded.pop(file, None)
+        activity.credited.pop(file, None)
     if gone:
         importlib.invalidate_caches()
         _checked.clear()
@@ -108,8 +108,8 @@ def file_of(module_name: str) -> str | None:
 
 def imports_of(name: str, file: str) -> set[str]:
     """What a module's statements import, and what it was seen to import by a computed name."""
-    seen = {imported for kind, imported in watching.credited.get(file, ()) if kind == "import"}
-    return seen | _statements(name, file, watching.loaded.get(file))
+    seen = {imported for kind, imported in activity.credited.get(file, ()) if kind == "import"}
+    return seen | _statements(name, file, activity.loaded.get(file))
 
 
 @cache

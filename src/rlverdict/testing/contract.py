@@ -16,8 +16,8 @@ from rlverdict.agents.budget import Budget
 from rlverdict.common.dotted import describe_exception
 from rlverdict.common.errors import UserError
 from rlverdict.common.randomness import borrowed_globals
+from rlverdict.config.agent import AgentSpec
 from rlverdict.config.environment import EnvSpec
-from rlverdict.config.models import AgentSpec
 from rlverdict.engine import building
 from rlverdict.engine.jobs import rollouts
 from rlverdict.engine.policies import freeze, load_policy
@@ -138,8 +138,8 @@ def _behaviour(agent: Agent, recipe: AgentConfig) -> list[Any]:
     actions: list[Any] = []
     policy = rollouts.policy_of(agent, {})
 
-    def recorded(observation: Any, h: int) -> Any:
-        action = policy(observation, h)
+    def recorded(*given: Any) -> Any:
+        action = policy(*given)
         actions.append(_as_lists(action))
         return action
 
@@ -224,7 +224,7 @@ def _episode_ends(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
         with subject.new(accepted) as agent:
             agent.fit()
             policy, start = rollouts.policy_of(agent, {}), agent.env.observation_of(0)
-            share = np.mean([task.is_stay(policy(start, 0)) == stay for _ in range(200)])
+            share = np.mean([task.is_stay(policy(start, 0, None)) == stay for _ in range(200)])
         return bool(share >= _CLEAR_MAJORITY)
 
     unlearnt = f"does not apply: the agent did not learn a control task in {subject.budget}"
@@ -240,7 +240,8 @@ def _episode_ends(subject: _Subject, recipe: AgentConfig, whole: Any) -> str:
     cure = "After `terminated` the next value must be 0, and gamma must be above 0.5."
     if chooses(True, probe.CashingTerminates):
         cure = "After `truncated`, bootstrap from next_observation: only `terminated` ends a value."
-    raise _Broken(f"it takes 1 once rather than 0.5 at every step. {cure}")
+    choice = "a reward of 1 that ends the episode over 0.5 at every step, which is worth more"
+    raise _Broken(f"on a test task, it chose {choice}. {cure}")
 
 
 _CHECKS = {

@@ -8,9 +8,15 @@ from pathlib import Path
 from rlverdict.common.files import locked, write_whole
 
 FILE, ARTIFACTS, LOCK = "mlflow.db", "mlartifacts", ".mlflow.lock"
+_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 LastCommands = dict[str, list[str]]
-"""By an experiment's name: its id, and a digest of all that its last command had to log."""
+"""By an experiment's name: its page, and a digest of all that its last command had to log."""
 
 
 class Database:
@@ -37,7 +43,7 @@ class Database:
         """MLflow stores absolute artifact paths, and offers no way to change them."""
         artifacts = self.path.with_name(ARTIFACTS).as_uri()
         with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            for table, column in _PATHS:
                 rows = database.execute(f"SELECT rowid, {column} FROM {table}").fetchall()
                 for row, location in rows:
                     _, found, below = (location or "").rpartition(f"/{ARTIFACTS}/")

@@ -1,11 +1,13 @@
 """Writes to MLflow: a parent run for the invocation, and a child for each run and trial.
 
 Children are found again by a tag, so logging one twice changes nothing, and whatever an earlier
-command missed is filled in. A child's status is set last, so one that has ended is complete.
+command missed is filled in. A child's status is set last, so one that has ended is complete. When
+a result is written, all its runs move under one parent and share a tag, which its link filters by.
 """
 
 import json
 import re
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -20,14 +22,24 @@ from rlverdict.agents.budget import Budget
 from rlverdict.common.files import locked
 from rlverdict.common.names import slug
 from rlverdict.engine.jobs.curves import Curves, thinned_curves
+from rlverdict.store.fingerprint import digest
 from rlverdict.store.records import MANIFEST, Manifest, read_record
 from rlverdict.store.run_tables import EPISODES, SCALARS, read_columns
-from rlverdict.tracking.connection import Connection
-from rlverdict.tracking.location import link_to
+from rlverdict.tracking import model
+from rlverdict.tracking.connection import NAME, ORIGIN, Connection
+from rlverdict.tracking.location import LATEST_PAGE, runs_page
 
-_IDENTITY, _ORIGIN = "rlverdict.run", "rlverdict.origin"
+_IDENTITY, _IDENTITY_IN_RELEASE_1 = "rlverdict.key", "rlverdict.run"
+# MLflow's pages offer to register the models that this tag lists.
+_MODELS, _PARENT = "mlflow.log-model.history", "mlflow.parentRunId"
+_VIEW = "mlflow.sharedViewState."
+_COLUMNS = ("metrics.`seconds`", "params.`agent`", "params.`env`", "params.`run`")
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5_000
 _OUR_METRICS = ("score", "steps", "seconds", "evaluation_return")
+
+
+class ArtifactsRefused(ValueError):
+    """Files could not be stored, which must not hold up the rest."""
 
 
 @dataclass
@@ -39,39 +51,46 @@ class _Logged:
     params: set[str] = field(default_factory=set)
     latest: dict[str, tuple[int, float]] = field(default_factory=dict)
     """Each metric's last step and value."""
-    failure: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 class Mirror:
     """Each public method takes one kind of the tracker's messages."""
 
     def __init__(self, output_dir: str, name: str) -> None:
-        folder = Path(output_dir)
-        self.connection = Connection(folder)
+        self.connection = Connection(Path(output_dir))
         self.client = self.connection.client
         self.name = name
         if database := self.connection.database:
             database.record(name, None)  # before our own writes hide those of others
-        self.experiment = self.connection.experiment_id(name, slug(name))
-        self.link = link_to(self.experiment)
+        self.experiment = self.connection.experiment_id(name)
+        self.page = runs_page(self.experiment)
         self.children: dict[str, _Logged] = {}
         self.running: set[str] = set()
         self.parent = _Logged("")
+        self._trials: list[_Logged] = []
+        self._configurations: list[_Logged] = []
+        self._sorted_by = "score"
+        # A run may be in several results, of other experiment files or other folders.
+        self._view = digest(self.connection.origin, name)[:8]
+        self._in_result = f"rlverdict.in_{self._view}"
+        self._deleted = self._deleted_runs()
+        self.connection.close_abandoned(
+            self.client.search_experiments()
+            if database
+            else [self.client.get_experiment(self.experiment)]
+        )
         # The process of a killed command may still be closing its runs.
         self._lock = ExitStack()
-        self._lock.enter_context(locked(folder / "05_model_input" / f".{slug(name)}.mlflow.lock"))
-        self._deleted = self._deleted_runs()
+        self._lock.enter_context(locked(self.connection.lock_path(name)))
 
     def open(self, pipeline: str, params: Mapping[str, Any]) -> None:
-        for run in self._runs([self.experiment], ViewType.ACTIVE_ONLY):
-            tags, status = run.data.tags, run.info.status
-            is_left_open = status == "RUNNING" and tags.get(_ORIGIN) == self.connection.origin
-            if is_left_open and run.info.run_id != self.parent.id:
-                self.client.set_terminated(run.info.run_id, status := "KILLED")
-            if _IDENTITY in tags:
+        for run in self.connection.runs([self.experiment]):
+            tags = run.data.tags
+            if _IDENTITY in tags or _IDENTITY_IN_RELEASE_1 in tags:
                 latest = {m.key: (m.step, m.value) for m in run.data.to_proto().metrics}
-                self.children[tags[_IDENTITY]] = _Logged(
-                    run.info.run_id, status, set(run.data.params), latest, tags.get("failure")
+                self.children[tags.get(_IDENTITY) or digest(tags[_IDENTITY_IN_RELEASE_1])] = (
+                    _Logged(run.info.run_id, run.info.status, set(run.data.params), latest, tags)
                 )
         if not self.parent.id:
             self.parent = self._create(f"{pipeline} {time.strftime('%Y-%m-%d %H:%M:%S')}", {})
@@ -97,68 +116,126 @@ class Mirror:
         failure: str | None,
         state: str | None = None,
         folder: str | None = None,
+        acting: dict[str, Any] | None = None,
+        is_trial: bool = False,
     ) -> None:
         """A run, a tuning trial, or a configuration of an off-policy study. A run's `folder` in
-        the store has more settings and curves."""
-        child, status = self._child(identity, name), "FAILED" if failure else "FINISHED"
+        the store has more settings and curves, and `acting` says how to use its policy."""
+        child, status = self._child(identity, name, is_trial), "FAILED" if failure else "FINISHED"
+        if state:
+            (self._trials if is_trial else self._configurations).append(child)
+        if state and metrics and not is_trial:
+            self._sorted_by = _key(next(iter(metrics)))
         failure = failure and _text(failure)
-        is_same = (child.status, child.failure) == (status, failure)
+        lacks_model = bool(acting) and _MODELS not in child.tags
+        is_same = (child.status, child.tags.get("failure")) == (status, failure) and not lacks_model
         if is_same and all(child.latest.get(_key(k)) == (0, v) for k, v in metrics.items()):
             return
-        is_unread = child.status != "FINISHED"
-        if folder and is_unread and (manifest := read_record(Manifest, Path(folder) / MANIFEST)):
-            params = {**manifest.settings, **params}
-            curves = _apart_from_ours(_training_curves(Path(folder), manifest)) | curves
-            metrics = {"steps": manifest.steps, "seconds": manifest.seconds, **metrics}
         tags = {name: text for name, text in (("state", state), ("failure", failure)) if text}
+        is_unread, refusal = child.status != "FINISHED", None
+        if folder and (manifest := read_record(Manifest, Path(folder) / MANIFEST)):
+            tags["folder"] = "/".join(Path(folder).parts[-6:])
+            if is_unread:
+                params = {**manifest.settings, **params}
+                curves = _apart_from_ours(_training_curves(Path(folder), manifest)) | curves
+                metrics = {"steps": manifest.steps, "seconds": manifest.seconds, **metrics}
+            try:
+                if acting and lacks_model:
+                    tags[_MODELS] = self._log_policy(child, Path(folder), manifest, acting)
+            except Exception as error:  # the artifact store alone may be at fault
+                refusal = ArtifactsRefused(error)
         self._log(child, params, curves, metrics, tags)
-        if child.failure and not failure:
+        if "failure" in child.tags and not failure:
             self.client.delete_tag(child.id, "failure")
-        child.failure = failure
-        self.client.set_terminated(child.id, status)
+            del child.tags["failure"]
+        if child.status != status:
+            self.client.set_terminated(child.id, status)
         child.status = status
         self.running.discard(child.id)
+        if refusal:
+            raise refusal
 
-    def reported(self, files: list[str], metrics: dict[str, float], digest: str) -> None:
-        self._log(self.parent, metrics=metrics, tags={"rlverdict.result": digest})
-        for file in files:
-            self.client.log_artifact(self.parent.id, file)
+    def reported(
+        self,
+        files: list[str],
+        metrics: dict[str, float],
+        result: str,
+        runs: list[str],
+        lower_is_better: bool,
+    ) -> None:
+        """`runs` are the identities of the result's runs, of which some may be from earlier."""
+        self._log(self.parent, metrics=metrics, tags={"rlverdict.result": result})
+        members = [self.children[key] for key in map(digest, runs) if key in self.children]
+        if members := members or self._configurations:
+            score = f"metrics.`{self._sorted_by}`"
+            view = {
+                "searchFilter": f"tags.{self._in_result} = '{self._gather(members)}'",
+                "orderByKey": score,
+                "orderByAsc": lower_is_better,
+                "selectedColumns": [score, *_COLUMNS],
+            }
+            self.client.set_experiment_tag(self.experiment, _VIEW + self._view, json.dumps(view))
+            self.page = runs_page(self.experiment, self._view)
+        else:
+            self.page = f"experiments/{self.experiment}/runs/{self.parent.id}"
+        self.client.set_experiment_tag(self.experiment, LATEST_PAGE, self.page)
+        try:
+            for file in files:
+                self.client.log_artifact(self.parent.id, file)
+        except Exception as error:
+            raise ArtifactsRefused(error) from None
 
     def close(self, status: str, stamp: str | None = None) -> None:
+        if self.parent.id:  # first, since an interrupted command has only seconds for this
+            self.client.set_terminated(self.parent.id, status)
         for run_id in self.running - {self.parent.id}:
             self.client.set_terminated(run_id, "KILLED")
-        if self.parent.id:
-            self.client.set_terminated(self.parent.id, status)
         # A run that was deleted meanwhile must be put back by its experiment's next command.
         if (database := self.connection.database) and self._deleted_runs() == self._deleted:
-            command = [self.experiment, stamp] if stamp and status == "FINISHED" else None
+            command = [self.page, stamp] if stamp and status == "FINISHED" else None
             database.record(self.name, command, despite_changes=True)
+
+    def _gather(self, members: list[_Logged]) -> str:
+        """The id of the parent that has these runs and no others. They move to this command's,
+        unless an earlier one has just them."""
+        earlier = members[0].tags.get(self._in_result, self.parent.id)
+        its_own = {c.id for c in self.children.values() if c.tags.get(self._in_result) == earlier}
+        if earlier != self.parent.id and its_own == {child.id for child in members}:
+            return earlier
+        for child in members:
+            if child.tags.get(self._in_result) != self.parent.id:
+                self._log(child, tags=dict.fromkeys((_PARENT, self._in_result), self.parent.id))
+        for trial in self._trials:
+            if trial.tags.get(_PARENT) != self.parent.id:
+                self._log(trial, tags={_PARENT: self.parent.id})
+        return self.parent.id
+
+    def _log_policy(
+        self, child: _Logged, folder: Path, manifest: Manifest, acting: dict[str, Any]
+    ) -> str:
+        with tempfile.TemporaryDirectory() as scratch:
+            described = model.save_model(Path(scratch), folder, manifest, child.id, acting)
+            self.client.log_artifacts(child.id, scratch, model.ARTIFACT_PATH)
+        return json.dumps([described])
 
     def _deleted_runs(self) -> set[str]:
         if not self.connection.database:
             return set()
         ids = [each.experiment_id for each in self.client.search_experiments(ViewType.ALL)]
-        return {run.info.run_id for run in self._runs(ids, ViewType.DELETED_ONLY)}
-
-    def _runs(self, experiments: list[str], view: int) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self.client.search_runs(experiments, "", view, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+        return {run.info.run_id for run in self.connection.runs(ids, view=ViewType.DELETED_ONLY)}
 
     def _create(self, name: str, tags: dict[str, str]) -> _Logged:
-        tags = {**tags, _ORIGIN: self.connection.origin}
+        tags = {**tags, ORIGIN: self.connection.origin, NAME: self.name}
         run = self.client.create_run(self.experiment, tags=tags, run_name=name[:_LONGEST_KEY])
         self.running.add(run.info.run_id)
-        return _Logged(run.info.run_id)
+        return _Logged(run.info.run_id, tags=tags)
 
-    def _child(self, identity: str, name: str) -> _Logged:
-        if identity not in self.children:
-            tags = {_IDENTITY: identity, "mlflow.parentRunId": self.parent.id}
-            self.children[identity] = self._create(name, tags)
-        return self.children[identity]
+    def _child(self, identity: str, name: str, is_trial: bool = False) -> _Logged:
+        if (key := digest(identity)) not in self.children:
+            under = (_PARENT,) if is_trial else (_PARENT, self._in_result)
+            tags = {_IDENTITY: key, **dict.fromkeys(under, self.parent.id)}
+            self.children[key] = self._create(name, tags)
+        return self.children[key]
 
     def _log(
         self,
@@ -183,6 +260,7 @@ class Mirror:
             tags=[RunTag(*tag) for tag in tags.items()],
         )
         run.params |= new_params.keys()
+        run.tags |= tags
         run.latest |= {key: (step, value) for key, step, value in points}
 
 
@@ -196,7 +274,8 @@ def _training_curves(folder: Path, manifest: Manifest) -> Curves:
                 logged["value"][logged["name"] == name],
             )
     budget = Budget.parse(manifest.budget) if manifest.budget else None
-    return thinned_curves(budget, episodes["step"], episodes["return"], scalars, is_finished=True)
+    series = episodes["step"], episodes["return"], scalars
+    return thinned_curves(budget, *series, is_finished=True, steps=manifest.steps)
 
 
 def _apart_from_ours(curves: Curves) -> Curves:

@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import sys
 import threading
 import time
@@ -10,7 +11,12 @@ from collections import deque
 from typing import Any, TextIO
 
 _SECONDS_BETWEEN_ATTEMPTS = 30
-_SECONDS_TO_CLOSE_AN_ORPHAN = 5
+_SECONDS_TO_CLOSE = {"interrupted": 5, "orphaned": 60}
+_CURES = {
+    "401": "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN",
+    "403": "Check your permissions, and its --allowed-hosts",
+    "404": "Check MLFLOW_TRACKING_URI",
+}
 
 
 class _Relay:
@@ -35,12 +41,12 @@ class _Relay:
                 if message["kind"] == "finished":
                     self.finished.add(message["identity"])
                 self.inbox.put(message)
-        if message.get("kind") != "close":
+        if is_orphan := message.get("kind") != "close":
             self.abandoned = True
             self.inbox.put({"kind": "close", "status": "KILLED"})
         if self.abandoned:
             if self.mirror is not None:
-                time.sleep(_SECONDS_TO_CLOSE_AN_ORPHAN)
+                time.sleep(_SECONDS_TO_CLOSE["orphaned" if is_orphan else "interrupted"])
             os._exit(0)
 
     def serve(self) -> None:
@@ -52,6 +58,8 @@ class _Relay:
             is_last = message["kind"] == "close"
             if self.abandoned and not is_last:
                 continue
+            if self.abandoned and self.mirror is not None:
+                self.backlog.clear()
             # A live curve is worth logging only at once, and only while its run goes on.
             is_stale = self.failed_at is not None or message.get("identity") in self.finished
             if not (is_stale and message["kind"] == "training"):
@@ -80,7 +88,7 @@ class _Relay:
                 self.refusal = _in_a_few_words(error)
             self.backlog.popleft()
             self.reply(
-                link=self.mirror.link, **({"error": self.refusal} if kind == "close" else {})
+                page=self.mirror.page, **({"error": self.refusal} if kind == "close" else {})
             )
         self.failed_at = None
 
@@ -112,6 +120,14 @@ def _is_timeout(error: Exception) -> bool:
 
 def _in_a_few_words(error: Exception) -> str:
     text = str(error)
+    if type(error).__name__ == "ArtifactsRefused":
+        return f"files were not stored: {_in_a_few_words(error.args[0])}"
+    status = {"UNAUTHENTICATED": "401", "PERMISSION_DENIED": "403"}.get(
+        getattr(error, "error_code", "")
+    )
+    found = re.search(r"error code (\d{3})|too many (\d{3}) error|^(\d{3}) \w+ Error", text)
+    if status := status or (found and found[found.lastindex or 0]):
+        return ". ".join(filter(None, [f"the server answered {status}", _CURES.get(status)]))
     if "API request to" in text:  # the rest repeats the address, which may hold a password
         return "the server timed out" if _is_timeout(error) else "the server did not answer"
     return f"{type(error).__name__}: {text.partition(chr(10))[0][:200]}"

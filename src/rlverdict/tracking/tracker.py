@@ -11,20 +11,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from rlverdict.engine.jobs.job import Job, Outcome
 from rlverdict.engine.jobs.messages import Progress
-from rlverdict.engine.scheduler import Listener
+from rlverdict.engine.listener import Listener
 from rlverdict.results.metadata import Failure, TuningMetadata
 from rlverdict.store.fingerprint import digest, to_json
 from rlverdict.store.run_store import budget_json
 from rlverdict.store.runs import FINAL, Run
 from rlverdict.tracking.database import Database
-from rlverdict.tracking.location import chosen_uri, link_to
+from rlverdict.tracking.location import chosen_experiment, chosen_uri, link_to
 
 _LONGEST_SILENCE_SECONDS = 120
 _QUICK_FAILURE = {
@@ -47,6 +47,7 @@ class Tracker(Listener):
         self.is_open = False
         """Not until there is something to log, so a refused experiment leaves no MLflow run."""
         self._started: set[str] = set()
+        self._scored: set[str] = set()
         self._outcomes: set[str] = set()
         self._outbox: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._process: subprocess.Popen[str] | None = None
@@ -55,8 +56,9 @@ class Tracker(Listener):
             {"kind": "open", **place, "pipeline": pipeline, "params": params}
         )
         last = None if chosen_uri() else Database(output_dir).last_commands().get(name)
-        self._experiment_id, self._last_stamp = last or ("", "")
-        if not self._last_stamp.startswith(digest(self._opening)):
+        self._last_page, self._last_stamp = last or ("", "")
+        self._opening_digest = digest(self._opening, chosen_experiment())
+        if not self._last_stamp.startswith(self._opening_digest):
             self._start()  # it will be needed, and takes seconds to import MLflow
 
     def queued(self, jobs: Sequence[Job]) -> None:
@@ -72,30 +74,42 @@ class Tracker(Listener):
     def finished(self, job: Job, outcome: Outcome) -> None:
         if job.run.purpose != FINAL:
             return
-        scores = outcome.scores
+        if job.evaluate:
+            self._scored.add(_identity(job.run))
+        scores, group = outcome.scores, job.run.group
+        points = [(p.spent or p.step, p.mean) for p in scores.policies] if scores else []
+        acting = {
+            "code_folders": list(map(str, group.folders)),
+            "policy_kwargs": to_json(group.evaluation.policy_kwargs),
+        }
         self._post(
             "finished",
             **_described(job.run),
-            curves={"evaluation_return": [(p.step, p.mean) for p in scores.policies]}
-            if scores
-            else {},
+            curves={"evaluation_return": points},
             metrics={"score": scores.score} if scores else {},
             failure=_cause(outcome.failure),
             folder=outcome.stored and str(outcome.stored.path.absolute()),
+            acting=acting if outcome.stored and outcome.stored.manifest.policies else None,
         )
 
     def tuned(self, study: TuningMetadata) -> None:
+        which = {"search": study.search, "env": study.env}
+        which = {key: value for key, value in which.items() if value}
+        whose = study.agent + f" on {study.env}" * bool(study.env)
+        whose += f", search {study.search}" * bool(study.search)
         for trial in study.trials:
+            names = {"agent": study.agent, "trial": trial.number, **which}
             scores = {"tuning_score": trial.score, "confirmed_score": trial.confirmed_score}
             self._post(
                 "finished",
                 identity=f"{study.study}/{trial.number}",
-                name=f"{study.agent}, trial {trial.number}",
-                params=to_json({**trial.parameters, "agent": study.agent, "trial": trial.number}),
+                name=f"{whose}, trial {trial.number}",
+                params=to_json(trial.parameters | names),
                 curves={},
                 metrics={name: score for name, score in scores.items() if score is not None},
                 failure=trial.error or ("failed" if trial.state == "failed" else None),
                 state=trial.state,
+                is_trial=True,
             )
 
     def swept(self, configurations: Iterable[dict[str, Any]]) -> None:
@@ -105,14 +119,34 @@ class Tracker(Listener):
             state = failure.status if failure else "ok"
             self._post("finished", **each | {"failure": _cause(failure), "state": state})
 
-    def reported(self, files: list[Path], metrics: Mapping[str, float], digest: str) -> None:
-        self._post("reported", files=list(map(str, files)), metrics=metrics, digest=digest)
+    def reported(
+        self,
+        files: list[Path],
+        metrics: Mapping[str, float],
+        result: str,
+        runs: Sequence[Run],
+        look_up: Callable[[Job], Outcome],
+        lower_is_better: bool,
+    ) -> None:
+        """A result has been written; `result` is its digest."""
+        # The scheduler tells of a job once, though variants may share it, and not of a skipped one.
+        for job in (Job(run) for run in runs if _identity(run) not in self._scored):
+            if (outcome := look_up(job)).scores or outcome.failure:
+                self.finished(job, outcome)
+        self._post(
+            "reported",
+            files=list(map(str, files)),
+            metrics=metrics,
+            result=result,
+            runs=list(map(_identity, runs)),
+            lower_is_better=lower_is_better,
+        )
 
     def close(self, status: str) -> None:
         """End the parent run as FINISHED, FAILED or KILLED, once the mirror has caught up."""
-        stamp = f"{digest(self._opening)} {digest(sorted(self._outcomes))}"
+        stamp = f"{self._opening_digest} {digest(sorted(self._outcomes))}"
         if self._process is None and status == "FINISHED" and stamp == self._last_stamp:
-            self.link = link_to(self._experiment_id)
+            self.link = link_to(self._last_page)
         elif self.is_open and (self._process or status != "KILLED"):
             self.error = self.error or "its process ended early"  # until it replies
             self._start()
@@ -174,7 +208,7 @@ class Tracker(Listener):
                 self._last_heard = time.monotonic()
                 with suppress(ValueError):  # a library may print as it is imported
                     reply = json.loads(line)
-                    self.link = reply.get("link", self.link)
+                    self.link = link_to(reply["page"]) if "page" in reply else self.link
                     self.error = reply.get("error", self.error)
 
 
@@ -185,7 +219,8 @@ def _cause(failure: Failure | None) -> str | None:
 def _identity(run: Run) -> str:
     """MLflow cannot replace a curve, so a run that is scored in a new way is a new child."""
     unit = run.group.budget and run.group.budget.unit
-    return f"{run.base_folder}/{run.until}-{unit}/{run.evaluation_key}"
+    variant = f"/{run.group.env}" if run.group.trained_on else ""
+    return f"{run.base_folder}/{run.until}-{unit}/{run.evaluation_key}{variant}"
 
 
 def _described(run: Run) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """From an experiment to what is tuned, with every mistake that shows before training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.common.errors import SettingError, UserError, under_key, unknown_key
 from rlverdict.config.models import Experiment
+from rlverdict.config.tasks import seen_by_agent
 from rlverdict.config.tuning import TuningSpec
 from rlverdict.engine.building import agent_class_of
 from rlverdict.engine.preflight import preflight
@@ -20,18 +21,19 @@ from rlverdict.tuning.objective import Objective
 from rlverdict.tuning.space import N_PROBES, Space
 
 
-def objectives_of(experiment: Experiment, groups: Sequence[RunGroup]) -> dict[str, Objective]:
+def objectives_of(
+    experiment: Experiment,
+    groups: Sequence[RunGroup],
+    check: Callable[[RunGroup], object] = preflight,
+) -> dict[str, Objective]:
     """The agents that have something to tune, each checked as far as it can be untrained."""
     spec, objectives = experiment.tuning or TuningSpec(), {}
+    _check_searches(experiment, spec.searches)
     with quiet_optuna():
         for name in experiment.tunable_agents:
-            own = [group for group in groups if group.agent == name]
-            with under_key("agents", name):
-                cls = agent_class_of(own[0].recipe)
-            space = Space(cls, experiment.agents[name].search, experiment.global_init_kwargs)
-            objective = Objective(own, spec, space, experiment.references, experiment.statistics)
+            objective = _objective(experiment, spec, [g for g in groups if g.agent == name])
             _refuse_searching_globals(objective)
-            if values := _valid_values(objective):
+            if values := _valid_values(objective, check):
                 _check_scores_are_comparable(objective, values)
                 objectives[name] = replace(objective, example=values)
         if not objectives:
@@ -44,13 +46,50 @@ def objectives_of(experiment: Experiment, groups: Sequence[RunGroup]) -> dict[st
     return objectives
 
 
+def _objective(experiment: Experiment, spec: TuningSpec, rows: list[RunGroup]) -> Objective:
+    tasks = {
+        row.task: replace(row, env=row.task, trained_on=None) if row.trained_on else row
+        for row in rows
+    }
+    first, eval_env = rows[0], spec.eval_env
+    agent = experiment.agents[first.agent].on(first.task)
+    with under_key("agents", first.agent):
+        cls = agent_class_of(first.recipe)
+    for key in ("evaluation_function", "eval_env") if agent.command and agent.search else ():
+        if getattr(spec, key) is not None:
+            problem = f"'{first.agent}' is a script, which only its own log can score. Remove this."
+            raise SettingError(("tuning", key), problem)
+    if eval_env and first.is_built_here and (agent.wrappers or agent.train_env or agent.zoo):
+        shared = experiment.training_tasks[first.task].environment()
+        eval_env = seen_by_agent(first.recipe.env, shared, eval_env)[1]
+    space = Space(cls, agent.search, experiment.global_init_kwargs)
+    references, statistics = experiment.references, experiment.statistics
+    return Objective(
+        list(tasks.values()), rows, spec, space, references, statistics, eval_env=eval_env
+    )
+
+
+def _check_searches(experiment: Experiment, searches: int) -> None:
+    n_fit, key = experiment.n_fit, ("tuning", "searches")
+    if searches == 1:
+        return
+    if n_fit == "auto":
+        problem = "several searches need a fixed number of runs."
+        raise SettingError(key, f"{problem} Give n_fit a multiple of {searches}.")
+    if n_fit % searches:
+        problem = f"n_fit is {n_fit}, which {searches} searches cannot share equally."
+        raise SettingError(key, f"{problem} Use n_fit: {-(-n_fit // searches) * searches}.")
+    if experiment.statistics.paired:
+        raise SettingError(key, "searches cannot be paired. Remove statistics.paired.")
+
+
 def _refuse_searching_globals(objective: Objective) -> None:
     for name in filter(objective.space.is_pinned, objective.space.search):
         problem = "global_init_kwargs fixes this for every agent; remove it there or here."
         raise SettingError(("agents", objective.agent, "search", name), problem)
 
 
-def _valid_values(objective: Objective) -> dict[str, Any]:
+def _valid_values(objective: Objective, check: Callable[[RunGroup], object]) -> dict[str, Any]:
     """A point of the space that builds. A few invalid points are only failed trials."""
     faults: list[UserError] = []
     for draw in range(N_PROBES):
@@ -65,7 +104,7 @@ def _valid_values(objective: Objective) -> dict[str, Any]:
             for group in (
                 [*objective.final(values), *objective.configured(values)] if values else ()
             ):
-                preflight(group)
+                check(group)
         except UserError as fault:
             faults.append(fault)
         else:
@@ -77,8 +116,8 @@ def _check_scores_are_comparable(objective: Objective, values: dict[str, Any]) -
     for group in objective.configured(values):
         if objective.is_normalised and group.env not in objective.references:
             problem = "tuning across a suite averages its scores, so add normalise: {low, high}."
-            raise SettingError(("envs", group.env), problem)
-        by_rollouts = objective.spec.evaluation_function is None
+            raise SettingError(("envs", group.env), f"{problem} Or say tuning.per_env: true.")
+        by_rollouts = objective.spec.evaluation_function is None and group.is_built_here
         if by_rollouts and "horizon" in values and group.evaluation.horizon is None:
             raise SettingError(
                 ("eval_horizon",),

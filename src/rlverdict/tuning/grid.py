@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from rlverdict.common.errors import SettingError
 from rlverdict.config.tuning import TuningSpec
-from rlverdict.tuning.space import Space, label_of
+from rlverdict.tuning.space import Space, label_of, tagged
 
 SEARCH_SPACE_KEY = ("tuning", "sampler_kwargs", "search_space")
 
@@ -40,13 +40,15 @@ def listed_values(spec: TuningSpec) -> dict[str, list[Any]]:
     listed = spec.sampler_kwargs.get("search_space") or {}
     try:
         if all(len(values) and not isinstance(values, str | dict) for values in listed.values()):
-            return {name: list(dict.fromkeys(map(label_of, v))) for name, v in listed.items()}
+            return {name: list(map(label_of, values)) for name, values in listed.items()}
     except (AttributeError, TypeError):
         pass
     raise SettingError(SEARCH_SPACE_KEY, "give a list for each name: {gamma: [0.9, 0.99]}.")
 
 
 def _within(name: str, values: list[Any], allowed: BaseDistribution) -> list[Any]:
+    choices = getattr(allowed, "choices", ())
+    values = list(dict.fromkeys(tagged(v) if tagged(v) in choices else v for v in values))
     for value in values:
         try:
             optuna.trial.create_trial(params={name: value}, distributions={name: allowed}, value=0)

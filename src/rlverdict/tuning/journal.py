@@ -27,6 +27,7 @@ from rlverdict.tuning.methods import quiet_optuna
 from rlverdict.tuning.objective import Objective
 
 _SIZE_OF_THE_STUDY = {"n_trials": 1, "timeout": None, "n_finalists": 1, "n_confirm": 0}
+_OTHER_STUDIES = {"searches": None, "per_env": None}
 _FOLDER = PurePosixPath("studies")
 _SCORING = "scoring"
 _TAKEN_FROM_THE_EXPERIMENT = ("horizon", "n_sim_curve", "policy_kwargs")
@@ -56,11 +57,14 @@ def locate_study(objective: Objective, reuse: Reuse) -> Version:
                 (c.env, c.seed, c.budget, c.eval_every, *k)
                 for c, k in zip(groups, keys, strict=True)
             ],
-            objective.spec.model_copy(update=_SIZE_OF_THE_STUDY),
+            objective.spec.model_copy(update=_SIZE_OF_THE_STUDY | _OTHER_STUDIES),
             list(objective.space.search.items()),
             sorted(objective.space.pinned),
             objective.references if objective.is_normalised else None,
             objective.statistics.lower_is_better,
+            *[objective.search] * bool(objective.search),
+            # A study of release 1 never tried these, so it cannot be continued.
+            *objective.space.tagged_choices,
         ]
 
     def name_of(key: str) -> str:

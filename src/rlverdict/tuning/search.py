@@ -34,7 +34,7 @@ class Search:
     def __init__(self, objective: Objective, journal: optuna.Study) -> None:
         self.objective, self.spec, self.journal = objective, objective.spec, journal
         group = objective.groups[0]
-        self.seed = derive_seed(group.seed, "sampler", group.agent)
+        self.seed = derive_seed(group.seed, objective.stream("sampler"), group.agent)
         self.n_trials, self.grid = self.spec.n_trials, []
         if self.spec.sampler_method == "grid":
             self.grid = grid_points(objective.space, self.spec, self.seed)

@@ -76,5 +76,6 @@ class Selection:
         trials = self.trials()
         errors = [trial.user_attrs["error"] for trial in trials if trial.state == TrialState.FAIL]
         cause = f"The first error: {errors[0]}" if errors else "All were pruned; see pruner_kwargs."
-        problem = f"none of its {len(trials)} tuning trials finished. {cause}"
+        where = f" on {self.objective.env}" if self.objective.env else ""
+        problem = f"none of its {len(trials)} tuning trials{where} finished. {cause}"
         return NoTrialFinished(("agents", self.objective.agent), problem)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, get_args
 
 import optuna
@@ -13,6 +14,7 @@ from rlverdict.agents.base import Agent
 from rlverdict.config.tuning import Range
 from rlverdict.engine.building import constructor_parameters
 from rlverdict.store.fingerprint import to_json
+from rlverdict.tuning.methods import quiet_optuna
 
 N_PROBES = 10
 """Random draws that stand for a space before it is searched."""
@@ -62,6 +64,14 @@ class Space:
             found = study.trials[0].distributions | found
         return found
 
+    @cached_property
+    def tagged_choices(self) -> list[str]:
+        """The labels of the choices that equal an earlier one of another type."""
+        with quiet_optuna():
+            choices = [getattr(each, "choices", ()) for each in self.distributions().values()]
+        labels = (str(label) for own in choices for label in own)
+        return [label for label in labels if label.endswith((" (int)", " (float)", " (bool)"))]
+
     def _suggest(self, trial: BaseTrial, name: str) -> Any:
         dimension = self.search[name]
         if not isinstance(dimension, Range):
@@ -97,13 +107,30 @@ class _AnyChoices:
         return getattr(self._trial, name)
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        by_label: dict[Any, Any] = {}
-        for index, choice in enumerate(choices):
-            label = label_of(choice)
-            if label in by_label and isinstance(label, str) and not isinstance(choice, str):
-                label = f"{label} #{index}"  # two objects of one class
-            by_label.setdefault(label, choice)
+        by_label = labelled(choices)
         return by_label[self._trial.suggest_categorical(name, list(by_label))]
+
+
+def labelled(choices: Sequence[Any]) -> dict[Any, Any]:
+    """The distinct choices, by what a study stores for each."""
+    by_label: dict[Any, Any] = {}
+    for index, choice in enumerate(choices):
+        label = label_of(choice)
+        if label in by_label:
+            earlier = by_label[label]
+            if isinstance(label, str) and not (
+                isinstance(choice, str) and isinstance(earlier, str)
+            ):
+                label = f"{label} #{index}"  # two objects of one class, or one and its text
+            elif repr(label) != repr(label_of(earlier)):
+                label = tagged(label)
+        by_label.setdefault(label, choice)
+    return by_label
+
+
+def tagged(label: Any) -> str:
+    """For a choice that Python and Optuna would take for an earlier one, as 1.0 for 1 or true."""
+    return f"{label!r} ({type(label).__name__})"
 
 
 def label_of(choice: Any) -> Any:

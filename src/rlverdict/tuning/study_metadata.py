@@ -23,6 +23,8 @@ def study_metadata(selection: Selection, journal: Path) -> TuningMetadata:
     costs = [trial.user_attrs for trial in trials] + [m._asdict() for m in confirmed.values()]
     return TuningMetadata(
         agent=objective.agent,
+        search=objective.search,
+        env=objective.env,
         study=journal.as_posix(),
         sampler=spec.sampler_method,
         pruner=spec.pruner_method if len(objective.stages) > 1 else "none",

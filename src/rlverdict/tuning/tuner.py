@@ -1,18 +1,19 @@
 """Tuning agents side by side on one scheduler."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from optuna.trial import TrialState
 
 from rlverdict.common.files import locked
-from rlverdict.engine.reasons import FORCED, have_changed
+from rlverdict.engine.reasons import FORCED, NotFitted, have_changed
 from rlverdict.engine.reuse import Reuse
-from rlverdict.engine.scheduler import Loop, NotFitted, Scheduler, advanced
+from rlverdict.engine.scheduler import Loop, Scheduler, advanced
 from rlverdict.results.metadata import TuningMetadata
 from rlverdict.store.inputs.recorder import recording
 from rlverdict.store.inputs.versions import Version
@@ -30,6 +31,8 @@ from rlverdict.tuning.objective import Objective
 from rlverdict.tuning.selection import NoTrialFinished, Selection
 from rlverdict.tuning.study_metadata import study_metadata
 
+K = TypeVar("K")
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -41,9 +44,15 @@ class Tuned:
 
 
 def tune(
-    objectives: Mapping[str, Objective], scheduler: Scheduler, may_end_early: bool = False
-) -> dict[str, Tuned]:
-    """With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The scheduler
+    objectives: Mapping[K, Objective],
+    scheduler: Scheduler,
+    may_end_early: bool = False,
+    chose_nothing: Callable[[K, str], None] = lambda key, problem: None,
+) -> dict[K, Tuned]:
+    """One search for each objective. One that chooses nothing is an error, unless another of the
+    same agent and tasks does choose: it is then left out, and given to `chose_nothing`.
+
+    With `may_end_early`, Ctrl-C ends the search and keeps the best trial so far. The scheduler
     is then fit only to be closed."""
     if not scheduler.may_train:
         return {name: _finished(each, scheduler) for name, each in objectives.items()}
@@ -52,27 +61,51 @@ def tune(
     scheduler.commit()
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
-        for path in sorted(root / journal_path(study) for study, _ in studies):
+        # Whoever has a later search has the first too, and thousands of locks would be too many.
+        for path in sorted(root / journal_path(study) for study, o in studies if not o.search):
             stack.enter_context(locked(path.with_suffix(".lock")))
-        selections = []
+        selections, said = [], set()
+        failures: dict[Selection, NoTrialFinished] = {}
         for study, objective in studies:
             if study.is_new and (study.changed or objective.groups[0].is_forced):
                 reason = have_changed(study.changed) if study.changed else FORCED
-                scheduler.remark(f"Tuning {objective.agent} again: {reason}.")
+                if (remark := f"Tuning {objective.agent} again: {reason}.") not in said:
+                    said.add(remark)
+                    scheduler.remark(remark)
             study.add(root, ())
             journal = open_study(root / journal_path(study), objective)
             selections.append((Selection(objective, journal), study))
         try:
-            scheduler.drive([_recorded(selection, study, root) for selection, study in selections])
+            scheduler.drive([_recorded(*each, root, failures) for each in selections])
         except KeyboardInterrupt:
             if not may_end_early or not all(selection.ranked() for selection, _ in selections):
                 raise
-        return {s.objective.agent: _tuned(s, study) for s, study in selections}
+        tuned = {}
+        for key, (selection, study) in zip(objectives, selections, strict=True):
+            if selection in failures:
+                chose_nothing(key, failures[selection].problem)
+            else:
+                tuned[key] = _tuned(selection, study)
+        return tuned
 
 
 def progress_of(objective: Objective, reuse: Reuse) -> tuple[Tuned | None, int]:
-    """The outcome of a finished study, and the most runs still to come on each environment.
-    It writes nothing and waits for no lock."""
+    """For all of an agent's searches: once they are finished, the first one's outcome on every
+    task, and until then the most runs still to come on each. It writes nothing, and waits for no
+    lock."""
+    runs_left: Counter[str | None] = Counter()
+    outcomes = []
+    for search in objective.searches():
+        tuned, n_runs = _progress(search, reuse)
+        runs_left[search.env] += n_runs
+        outcomes.append(tuned)
+    if not all(outcomes):
+        return None, max(runs_left.values())
+    firsts = [tuned for tuned in outcomes if tuned and not tuned.metadata.search]
+    return replace(firsts[0], groups=[group for tuned in firsts for group in tuned.groups]), 0
+
+
+def _progress(objective: Objective, reuse: Reuse) -> tuple[Tuned | None, int]:
     spec, n_done, study = objective.spec, 0, locate_study(objective, reuse)
     try:
         selection = Selection(objective, read_study(reuse.store.root / journal_path(study)))
@@ -89,7 +122,7 @@ def progress_of(objective: Objective, reuse: Reuse) -> tuple[Tuned | None, int]:
 def finished_study(objective: Objective, scheduler: Scheduler) -> Tuned | None:
     """Scoring fitted agents in a new way must not reopen the choice of their settings."""
     others = () if scheduler.may_train else scored_otherwise(objective, scheduler.reuse)
-    outcomes = (progress_of(each, scheduler.reuse)[0] for each in chain([objective], others))
+    outcomes = (_progress(each, scheduler.reuse)[0] for each in chain([objective], others))
     return next(filter(None, outcomes), None)
 
 
@@ -102,20 +135,26 @@ def _finished(objective: Objective, scheduler: Scheduler) -> Tuned:
     raise NotFitted(f"{problem} {NotFitted.cure}")
 
 
-def _recorded(selection: Selection, study: Version, root: Path) -> Loop:
+def _recorded(
+    selection: Selection, study: Version, root: Path, failures: dict[Selection, NoTrialFinished]
+) -> Loop:
     """The selection's rounds. What its runs used is recorded before the journal learns of them."""
-    rounds, group = selection.rounds(), selection.objective.groups[0]
+    rounds, objective = selection.rounds(), selection.objective
     outcomes: Any = None
     while True:
         study.add(root, (each for outcome in outcomes or () for each in outcome.inputs))
         # Drawing values and scoring by `evaluation_function` happen here.
-        with recording(group.project, store=root) as recorder:
+        with recording(objective.groups[0].project, store=root) as recorder:
             try:
                 jobs = advanced(rounds, outcomes)
-            except NoTrialFinished:
+            except NoTrialFinished as failure:
                 if not selection.journal.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
                     (root / journal_path(study)).unlink()  # so that the next command tries again
-                raise
+                failures[selection] = failure
+                failed = [(each.objective.agent, each.objective.env) for each in failures]
+                if failed.count((objective.agent, objective.env)) == objective.spec.searches:
+                    raise
+                return
             study.add(root, recorder.inputs())
         if jobs is None:
             return

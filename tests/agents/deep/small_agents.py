@@ -1,6 +1,6 @@
 """Each deep agent at a size that trains in milliseconds."""
 
-from rlverdict.agents import A2CAgent, DQNAgent, PPOAgent, SACAgent
+from rlverdict.agents import A2CAgent, DQNAgent, PPOAgent, PQNAgent, SACAgent, TD3Agent
 
 _NARROW = {"hidden_sizes": [8]}
 _ON_POLICY = {"n_steps": 8, "policy_net_kwargs": _NARROW, "value_net_kwargs": _NARROW}
@@ -9,7 +9,9 @@ _SMALL = {
     PPOAgent: {**_ON_POLICY, "k_epochs": 1},
     A2CAgent: _ON_POLICY,
     DQNAgent: {**_OFF_POLICY, "target_update_interval": 10},
+    PQNAgent: {"n_envs": 2, "n_steps": 4, "k_epochs": 1, "q_net_kwargs": _NARROW},
     SACAgent: {**_OFF_POLICY, "policy_net_kwargs": _NARROW},
+    TD3Agent: {**_OFF_POLICY, "policy_net_kwargs": _NARROW, "policy_delay": 1},
 }
 
 

@@ -1,5 +1,6 @@
 """Copies that play far ahead of the agent, as in actors, change nothing that it learns."""
 
+import itertools
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from rlverdict.agents import A2CAgent, Limit
 from rlverdict.agents.history import Diverged
 from rlverdict.fast.distant_env import DistantEnv
+from tests.agents.deep.test_actions import Rules
 
 NUMBERS = gym.spaces.Box(-np.inf, np.inf, (2,))
 ACTIONS = [gym.spaces.Discrete(3, start=-1), gym.spaces.Box(-0.5, 0.5, (2, 1), np.float64)]
@@ -107,6 +109,16 @@ def test_a_nan_stops_the_run_at_its_own_step(actions):
     with pytest.raises(Diverged, match="observation"):
         agent.advance(Limit(steps=27))
     assert agent.history.steps == 4 * 3 + 1
+
+
+@pytest.mark.parametrize("kwargs", [{}, {"normalize": True}])
+@pytest.mark.parametrize("actions", [ACTIONS[0], gym.spaces.MultiBinary(2)])
+def test_actors_follow_action_masks(actions, kwargs):
+    here, away = (made(Rules(actions, unmasked=3), **kwargs) for _ in range(2))
+    send_away(away)
+    for steps, agent in itertools.product((40, 81), (here, away)):
+        agent.advance(Limit(steps=steps))
+    assert_alike(here, away)
 
 
 def test_an_actor_needs_no_torch():

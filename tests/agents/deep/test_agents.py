@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlverdict.agents import A2CAgent, DQNAgent, Limit, PPOAgent, SACAgent
+from rlverdict.agents import A2CAgent, DQNAgent, Limit, PPOAgent, PQNAgent, SACAgent, TD3Agent
 from rlverdict.agents.history import Diverged
 from rlverdict.common.errors import UserError
 from rlverdict.envs import Chain, FiniteMDP
@@ -234,7 +234,7 @@ def test_a_budget_that_ends_before_the_first_update_is_pointed_out(make):
     ("env", "options", "message"),
     [
         (Bandit(spaces.Sequence(Discrete(2)), Discrete(2)), {}, "fixed size"),
-        (Bandit(Discrete(2), spaces.MultiBinary(2)), {}, "Discrete or Box action"),
+        (Bandit(Discrete(2), spaces.Tuple([Discrete(2)])), {}, "Discrete or Box action"),
         (Bandit(Discrete(2), Box(0, 5, (1,), int)), {}, "hold floats"),
         (Chain(), {"device": "abacus"}, "device: torch cannot use"),
         (Chain(), {"device": "cuda:99"}, "device: torch cannot use"),
@@ -252,12 +252,24 @@ def test_mistakes_are_refused_before_training(make, env, options, message):
         make(env, **options)
 
 
+@pytest.mark.parametrize("ortho_init", [True, False])
+def test_weights_start_orthogonal_unless_told_otherwise(make, ortho_init):
+    agent = make("CartPole-v1", ortho_init=ortho_init)
+    layers = agent.policy_net[0], agent.policy_net[2], agent.value_net[2]
+    for layer, gain in zip(layers, (np.sqrt(2), 0.01, 1), strict=True):
+        singular_values = torch.linalg.svdvals(layer.weight.detach())
+        assert np.allclose(singular_values, gain, rtol=1e-4) == ortho_init
+        assert layer.bias.any() != ortho_init
+
+
 def test_stable_baselines3_spellings_are_understood():
     found = PPOAgent(Chain(), clip_range=0.1, n_epochs=3, ent_coef="1e-2").settings
     assert (found.eps_clip, found.k_epochs, found.entr_coef) == (0.1, 3, 0.01)
 
 
-@pytest.mark.parametrize("agent_class", [PPOAgent, A2CAgent, DQNAgent, SACAgent])
+@pytest.mark.parametrize(
+    "agent_class", [PPOAgent, A2CAgent, DQNAgent, PQNAgent, SACAgent, TD3Agent]
+)
 @pytest.mark.parametrize("end", [0, -1])
 def test_both_ends_of_the_search_space_are_valid_settings(agent_class, end):
     parameters = agent_class.sample_parameters(ExtremeTrial(end))
@@ -265,6 +277,7 @@ def test_both_ends_of_the_search_space_are_valid_settings(agent_class, end):
     assert parameters.items() <= dict(agent_class.Settings.parse(parameters)).items()
 
 
+@pytest.mark.slow
 def test_the_torch_path_imports_no_compiler():
     code = (
         "import sys; from rlverdict.agents import PPOAgent;"

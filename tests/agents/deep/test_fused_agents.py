@@ -162,13 +162,14 @@ def test_changed_rewards_reach_a_fused_update():
     np.testing.assert_array_equal(*map(weights, agents))
 
 
-def test_other_networks_are_left_to_torch():
+def test_other_networks_are_not_fused():
     users = make(A2C, "CartPole-v1", value_net_fn=torch.nn.Linear, value_net_kwargs={})
     elu = make(A2C, "CartPole-v1", policy_net_kwargs={"activation": "elu"})
     frozen = make(A2C, "CartPole-v1")
     layer = frozen.policy_net[0].requires_grad_(False)
     before = layer.weight.clone()
-    assert [agent.fit()["implementation"] for agent in (users, elu, frozen)] == [PLAIN] * 3
+    updates = [agent.fit()["implementation"]["update"] for agent in (users, elu, frozen)]
+    assert updates == ["torch", "compiled", "compiled"]
     assert torch.equal(layer.weight, before)
 
 

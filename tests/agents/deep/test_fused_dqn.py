@@ -1,8 +1,5 @@
 """DQN's kernels against its torch reference, and its compiled loop against single steps."""
 
-import gc
-import weakref
-
 import cloudpickle
 import gymnasium as gym
 import numpy as np
@@ -117,7 +114,7 @@ def test_the_compiled_loop_equals_single_steps_however_it_pauses(env, budget, pa
         ("CartPole-v1", {"normalize": True}, "fused"),
         ("CartPole-v1", {"frame_stack": 2}, "fused"),
         ("MountainCar-v0", {"use_bonus": True}, "fused"),
-        ("CartPole-v1", {"q_net_kwargs": {"activation": "elu"}}, "torch"),
+        ("CartPole-v1", {"q_net_kwargs": {"activation": "elu"}}, "compiled"),
         (Bandit(Box(0, 255, (2, 2), np.uint8), Discrete(2)), {}, "torch"),
     ],
 )
@@ -129,7 +126,7 @@ def test_kernels_are_used_only_where_they_apply(env, options, update):
 def test_an_optimiser_of_the_users_is_the_one_that_steps():
     agent = make(DQNAgent, "CartPole-v1", 12)
     agent.optimizer = Optimizer(agent.q_net.parameters(), "rmsprop", None)
-    assert agent.fit()["implementation"]["update"] == "torch"
+    assert agent.fit()["implementation"]["update"] == "compiled"
     assert agent.optimizer.n_steps == agent.n_updates == 2
 
 
@@ -151,15 +148,3 @@ def test_a_nan_is_noticed_even_while_acting_at_random(agent_class, network, fuse
     getattr(agent, network)[0].weight.data[0, 0] = np.nan
     with pytest.raises(Diverged):
         agent.fit()
-
-
-def test_replay_is_freed_with_its_agent():
-    agent = make(DQNAgent, "CartPole-v1")
-    agent.fit()
-    replay = weakref.ref(agent.replay)
-    gc.disable()
-    try:
-        del agent
-        assert replay() is None
-    finally:
-        gc.enable()

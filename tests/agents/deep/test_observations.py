@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete
 from torch import nn
 
-from rlverdict.agents import A2CAgent, DQNAgent, PPOAgent, SACAgent
+from rlverdict.agents import A2CAgent, DQNAgent, PPOAgent, PQNAgent, SACAgent, TD3Agent
 from rlverdict.agents.deep import networks
 from rlverdict.agents.deep.features import ObservationFeatures
 from rlverdict.common.errors import UserError
@@ -23,7 +23,9 @@ ACTIONS = {
     PPOAgent: Box(-0.002, 0.003, (2, 1)),
     A2CAgent: Discrete(5, start=-2),
     DQNAgent: Discrete(5, start=-2),
+    PQNAgent: spaces.MultiDiscrete([2, 3], start=[4, -1]),
     SACAgent: Box(1, 4, (2, 1), np.float64),
+    TD3Agent: Box(1, 4, (2, 1)),
 }
 
 
@@ -55,6 +57,42 @@ def test_an_atari_screen_gets_the_network_of_mnih_et_al():
     agent = DQNAgent(Bandit(image(84, 84), Discrete(6)), frame_stack=4)
     shapes = [list(p.shape) for p in agent.q_net.parameters() if p.ndim > 1]
     assert shapes == [[32, 4, 8, 8], [64, 32, 4, 4], [64, 64, 3, 3], [512, 3136], [6, 512]]
+
+
+@pytest.mark.parametrize("channels", [4, 10])
+@pytest.mark.parametrize("agent_class", [PPOAgent, A2CAgent, DQNAgent, PQNAgent])
+def test_a_grid_of_bits_gets_minatars_network(agent_class, channels):
+    """16 unpadded 3×3 filters, ReLU, 128 units, ReLU, outputs. PQN adds LayerNorm to both."""
+    space = Box(0, 1, (10, 10, channels), bool, seed=0)
+    agent = agent_class(Bandit(space, Discrete(6)), encoder="minatar", seed=0)
+    filters, bias, dense, dense_bias, last, last_bias = (
+        weights
+        for layer in agent._decider().modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear)
+        for weights in (layer.weight, layer.bias)
+    )
+    assert [filters.shape, dense.shape, last.shape] == [(16, channels, 3, 3), (128, 1024), (6, 128)]
+
+    def activated(x):
+        if agent_class is PQNAgent:
+            x = (x - x.mean(1, keepdim=True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+        return x.relu()
+
+    grids = np.array([space.sample() for _ in range(3)])
+    hidden = activated(torch.conv2d(torch.tensor(grids).permute(0, 3, 1, 2).float(), filters, bias))
+    expected = activated(hidden.flatten(1) @ dense.T + dense_bias) @ last.T + last_bias
+    rows = agent.features(list(grids))
+    assert rows.nbytes == grids.size
+    torch.testing.assert_close(agent._decider()(agent.features.tensor(rows, CPU)), expected)
+    torch.testing.assert_close(agent.to_torch()[:2](torch.tensor(grids)), expected)
+
+
+def test_minatars_network_is_only_for_grids_of_bits_and_only_when_asked_for():
+    agent = DQNAgent(Bandit(Box(0, 1, (10, 10, 4), bool), Discrete(6)))
+    assert agent.q_net[0].in_features == 400
+    for space in (Box(0, 1, (10, 10, 4)), image(10, 10, 4), Box(0, 1, (9, 9), bool), Discrete(2)):
+        with pytest.raises(UserError, match=r"encoder: minatar needs observations of bits.*auto"):
+            DQNAgent(Bandit(space, Discrete(6)), encoder="minatar")
 
 
 def test_a_cnn_learns_from_pixels():
@@ -145,13 +183,35 @@ def test_the_torch_module_is_a_frozen_copy_that_can_be_exported():
         make(DQNAgent, Bandit(spaces.Text(3), Discrete(2))).to_torch()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("agent_class", "actions", "mask"),
+    [
+        (TD3Agent, Box(1, 4, (2, 1)), None),
+        (A2CAgent, Discrete(3), [0, 1, 0]),
+        (PPOAgent, spaces.MultiBinary(2), [1, 0, 0, 1]),
+        (PPOAgent, spaces.MultiDiscrete([2, 3]), [0, 1, 0, 0, 1]),
+        (PQNAgent, spaces.MultiDiscrete([2, 3]), [0, 1, 0, 0, 1]),
+    ],
+)
+def test_export_follows_every_kind_of_part(agent_class, actions, mask, strict):
+    """`strict` is the default up to torch 2.6."""
+    module = make(agent_class, Bandit(MIXED, actions), normalize=True).to_torch()
+    MIXED.seed(0)
+    masks = [torch.tensor([mask] * 3)] if mask else []
+    example, other = ((batched([MIXED.sample() for _ in range(3)]), *masks) for _ in range(2))
+    exported = torch.export.export(module, example, strict=strict).module()
+    torch.testing.assert_close(exported(*other), module(*other))
+
+
 @pytest.mark.parametrize("agent_class", ACTIONS)
 def test_a_users_module_is_trained_on_channels_first_images(agent_class):
     def convolution(n_inputs, n_outputs, hidden_sizes):
         layers = nn.Unflatten(1, (6, 4, 4)), nn.Conv2d(6, n_outputs, 4), nn.Flatten()
         return nn.Sequential(*layers)
 
-    key = "q_net_fn" if agent_class is DQNAgent else "policy_net_fn"
+    key = "q_net_fn" if agent_class in (DQNAgent, PQNAgent) else "policy_net_fn"
     env = Bandit(image(4, 4, 3), ACTIONS[agent_class], lambda s, a: float(np.sum(a)))
     agent = make(agent_class, env, 8, frame_stack=2, **{key: convolution})
     layer = next(m for m in agent._actor().modules() if isinstance(m, nn.Conv2d))

@@ -1,4 +1,4 @@
-"""DQN and SAC as a whole: what they learn, and how they pause, resume and fail."""
+"""DQN, SAC and TD3 as a whole: what they learn, and how they pause, resume and fail."""
 
 import warnings
 
@@ -11,15 +11,15 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlverdict.agents import DQNAgent, Limit, SACAgent
+from rlverdict.agents import DQNAgent, Limit, SACAgent, TD3Agent
 from rlverdict.agents.history import Diverged
-from rlverdict.common.errors import UserError
+from rlverdict.common.errors import SettingError, UserError
 from rlverdict.envs import Chain, FiniteMDP
 from tests.agents.deep.probes import Bandit, Counter
 from tests.agents.deep.small_agents import make, state_of
 
 FALLING = {"learning_rate": 0.03, "learning_rate_schedule": "linear"}
-BOTH = [(DQNAgent, "CartPole-v1"), (SACAgent, "Pendulum-v1")]
+BOTH = [(DQNAgent, "CartPole-v1"), (SACAgent, "Pendulum-v1"), (TD3Agent, "Pendulum-v1")]
 
 
 def with_noise(n_inputs, n_outputs, hidden_sizes):
@@ -32,7 +32,7 @@ def continuous(env):
 
 
 @pytest.mark.parametrize(("terminal_states", "value"), [((), 1 / (1 - 0.8)), ((0,), 1)])
-@pytest.mark.parametrize("agent_class", [DQNAgent, SACAgent])
+@pytest.mark.parametrize("agent_class", [DQNAgent, SACAgent, TD3Agent])
 def test_values_look_past_a_time_limit_and_not_past_termination(
     agent_class, terminal_states, value
 ):
@@ -44,7 +44,8 @@ def test_values_look_past_a_time_limit_and_not_past_termination(
         agent.fit()
         found = agent.q_net(torch.ones(1, 1))
     else:
-        agent = make(SACAgent, continuous(env), 150, ent_coef=0, tau=0.5, **options)
+        own = {"ent_coef": 0} if agent_class is SACAgent else {}
+        agent = make(agent_class, continuous(env), 150, tau=0.5, **own, **options)
         agent.fit()
         found = agent.critics(torch.ones(1, 1), torch.tensor(agent.policy(0))[None])
     np.testing.assert_allclose(found.detach(), value, rtol=0.04)
@@ -77,6 +78,52 @@ def test_sac_learns_the_best_action_at_the_entropy_asked_for():
     assert np.std(drawn) == pytest.approx(2 * np.exp(-0.2) / np.sqrt(2 * np.pi * np.e), rel=0.25)
 
 
+def test_td3_learns_the_best_action():
+    env = Bandit(Discrete(1), Box(0, 4, (1, 1)), lambda s, a: -np.square(a - 2.6).sum())
+    options = {"action_noise": "normal", "action_noise_std": 0.4, "train_freq": 1, "batch_size": 64}
+    agent = make(TD3Agent, env, 300, q_net_kwargs={"hidden_sizes": [32]}, **options, **FALLING)
+    assert agent.policy(0) != pytest.approx(2.6, abs=0.3)
+    agent.fit()
+    assert agent.policy(0) == pytest.approx(2.6, abs=0.15)
+
+
+@pytest.mark.parametrize("kind", [None, "normal", "ornstein_uhlenbeck"])
+def test_action_noise_has_the_variance_of_its_process(kind):
+    """From x = 0, x ← ρx + σ√dt·ξ has variance σ²·dt·(1 − ρ^2n)/(1 − ρ²) after n steps."""
+    env = gym.wrappers.TransformAction(Counter([0] * 20, True), lambda _: 0, Box(0, 8, (500,)))
+    options = {"action_noise": kind, "learning_starts": 0, "gradient_steps": 0}
+    agent = make(TD3Agent, env, 80, **options)
+    for weights in agent.policy_net.parameters():
+        weights.data.zero_()
+    agent.fit()
+    noise = agent.replay.columns.choices[:80].reshape(4, 20, 500)
+    rho, n = 1 - 0.15 * 0.01, np.arange(1, 21)
+    drifting = 0.01 * (1 - rho ** (2 * n)) / (1 - rho**2)
+    share = {None: 0, "normal": 1, "ornstein_uhlenbeck": drifting}[kind]
+    np.testing.assert_allclose(np.square(noise).mean(axis=(0, 2)), 0.1**2 * share, rtol=0.12)
+
+
+def test_a_noise_deviation_without_a_kind_of_noise_is_pointed_out():
+    assert "no effect" in make(TD3Agent, "Pendulum-v1", action_noise_std=0.3).cautions()[0]
+    assert not make(TD3Agent, "Pendulum-v1", action_noise_std=0.3, action_noise="normal").cautions()
+
+
+def test_td3_learns_by_its_hooks_and_logs_the_mean_of_each():
+    class Constant(TD3Agent):
+        def critic_loss(self, batch):
+            return 0 * super().critic_loss(batch) + 3
+
+        def actor_loss(self, batch):
+            return 0 * super().actor_loss(batch) + 5
+
+    options = {"learning_starts": 0, "train_freq": 200, "policy_delay": 3}
+    agent, untrained = (make(Constant, "Pendulum-v1", 2000, **options) for _ in range(2))
+    agent.fit()
+    np.testing.assert_equal(state_of(agent)[0], state_of(untrained)[0])
+    logged = {name: list(values) for name, (_, values) in agent.history.scalars.items()}
+    assert logged == {"critic_loss": [3, 3], "actor_loss": [5, 5]}
+
+
 def test_epsilon_falls_over_its_share_of_the_budget():
     env = Bandit(Discrete(1), Discrete(4, start=-1))
     options = {"exploration_fraction": 0.25, "exploration_final_eps": 0.2, "gradient_steps": 0}
@@ -100,6 +147,7 @@ def test_epsilon_falls_over_its_share_of_the_budget():
             {"normalize": True, "frame_stack": 2, "horizon": 7, "n_steps": 2},
         ),
         (SACAgent, "Pendulum-v1", {"q_net_fn": with_noise, "policy_net_fn": with_noise}),
+        (TD3Agent, "Pendulum-v1", {"action_noise": "ornstein_uhlenbeck", "policy_delay": 2}),
     ],
 )
 @settings(max_examples=3)
@@ -149,6 +197,26 @@ def test_updates_keep_their_rhythm_and_log_every_thousand_steps(agent_class, env
     every_step = make(agent_class, env, 13, gradient_steps=-1)
     every_step.fit()
     assert every_step.n_updates == 8
+
+
+@pytest.mark.parametrize("agent_class", [DQNAgent, SACAgent, TD3Agent])
+@pytest.mark.parametrize("terminates", [True, False])
+@pytest.mark.parametrize(("gradient_steps", "each"), [(-1, 3), (2, 2)])
+def test_updates_can_follow_whole_episodes(agent_class, terminates, gradient_steps, each):
+    env = Counter([1, 1, 1], terminates)
+    if agent_class is not DQNAgent:
+        env = gym.wrappers.TransformAction(env, lambda _: 0, Box(0, 1, (1,)))
+    options = {"train_freq": "episode", "gradient_steps": gradient_steps, "learning_starts": 4}
+    agent, counts = make(agent_class, env, 10, **options), []
+    for steps in range(1, 11):
+        agent.advance(Limit(steps=steps))
+        counts.append(agent.n_updates)
+    assert counts == [0] * 5 + [each] * 3 + [2 * each] * 2
+
+
+def test_a_misspelt_frequency_is_told_both_kinds():
+    with pytest.raises(SettingError, match="integer or 'episode', but found 'episodes'"):
+        make(DQNAgent, "CartPole-v1", train_freq="episodes")
 
 
 @pytest.mark.parametrize(("agent_class", "env"), BOTH)
@@ -208,3 +276,18 @@ def test_a_budget_that_ends_before_the_first_update_is_pointed_out():
 def test_mistakes_are_refused_before_training(agent_class, env, options, message):
     with pytest.raises(UserError, match=message):
         make(agent_class, env, **options)
+
+
+def test_what_would_do_nothing_is_pointed_out():
+    def said(agent_class, env, **options):
+        return " ".join(agent_class(env, **options).cautions())
+
+    late = {"budget": {"episodes": 10}, "learning_starts": 2000}
+    assert "will learn nothing" in said(DQNAgent, "MountainCar-v0", **late)
+    assert not said(DQNAgent, "CartPole-v1", **late)
+    assert "without use_sde" in said(SACAgent, "Pendulum-v1", sde_sample_freq=4)
+    bonus = {"uncertainty_estimator_kwargs": {"uncertainty_estimator_fn": "rnd"}}
+    assert "without use_bonus" in said(DQNAgent, "CartPole-v1", **bonus)
+    assert not said(DQNAgent, "CartPole-v1", use_bonus=False, **bonus)
+    frames = Bandit(Box(0, 255, (2, 4, 4, 3), np.uint8), Discrete(2))
+    assert "frame_stack" in said(DQNAgent, frames, buffer_size=9)

@@ -1,4 +1,4 @@
-"""DQN's and SAC's updates against Stable-Baselines3's, and the variants against hand sums."""
+"""Off-policy updates against Stable-Baselines3's, and the variants against hand sums."""
 
 import inspect
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlverdict.agents import DQNAgent, SACAgent
+from rlverdict.agents import DQNAgent, SACAgent, TD3Agent
 from rlverdict.agents.deep.dqn import Dueling
 from rlverdict.agents.deep.off_policy import ReplayBatch
 from tests.agents.deep.small_agents import make
@@ -42,7 +42,7 @@ def peer(sb3_class, env, **options):
     return model
 
 
-@pytest.mark.parametrize("agent_class", [DQNAgent, SACAgent])
+@pytest.mark.parametrize("agent_class", [DQNAgent, SACAgent, TD3Agent])
 def test_the_defaults_are_stable_baselines3s(sb3, agent_class):
     name = agent_class.__name__.removesuffix("Agent")
     env = "CartPole-v1" if name == "DQN" else "Pendulum-v1"
@@ -100,6 +100,33 @@ def test_sac_updates_as_stable_baselines3_does(sb3, monkeypatch, ent_coef):
     ours = flat(agent.policy_net, agent.critics, agent.target_critics)
     theirs = torch.cat([their_actor(), flat(model.critic, model.critic_target)])
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("their_clip", "agree"), [(0.5, True), (5, False)])
+def test_td3_updates_as_stable_baselines3_does(sb3, monkeypatch, their_clip, agree):
+    options = {"learning_rate": 0.01, "tau": 0.3, "target_policy_noise": 0.6, "policy_delay": 2}
+    agent = make(TD3Agent, "Pendulum-v1", 60, gradient_steps=0, batch_size=32, **options)
+    options |= {"policy_kwargs": {"net_arch": [8]}, "target_noise_clip": their_clip, "seed": 0}
+    model = peer(sb3.TD3, "Pendulum-v1", **options)
+    agent.fit()
+    ours = agent.policy_net, agent.critics, agent.target_policy_net, agent.target_critics
+    theirs = model.actor, model.critic, model.actor_target, model.critic_target
+    for source, target in zip(theirs, ours, strict=True):
+        copy_weights(source, target)
+    noise = np.random.default_rng(1)
+    monkeypatch.setattr(
+        "torch.Tensor.normal_",
+        lambda like, mean, std: std * torch.tensor(noise.standard_normal(like.shape, np.float32)),
+    )
+    batches, agent.training_rng = [agent._batch() for _ in range(5)], np.random.default_rng(1)
+    for batch in batches:
+        feed(model, batch)
+        model.train(gradient_steps=1)
+        found, logged = agent.update(batch), model.logger.name_to_value
+        agent.n_updates += 1
+        for name in found if agree else ():
+            assert found[name] == pytest.approx(logged[f"train/{name}"], rel=1e-5, abs=1e-6)
+    assert torch.allclose(flat(*ours), flat(*theirs), rtol=0, atol=1e-5) == agree
 
 
 @pytest.mark.parametrize(("double", "next_value"), [(False, 7), (True, 3)])

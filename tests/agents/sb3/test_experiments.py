@@ -17,6 +17,8 @@ from rlverdict.engine.preflight import preflight
 from rlverdict.engine.scheduler import Scheduler
 from tests.agents.sb3.comparing import same_weights
 
+pytestmark = pytest.mark.slow
+
 PPO_SETTINGS = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
 DQN_SETTINGS = {"learning_starts": 10, "batch_size": 4, "exploration_fraction": 0.9}
 
@@ -106,7 +108,7 @@ def test_a_subclass_is_tuned_and_compared(project):
         ({"fit_kwargs": {"log_intervall": 1}}, "fit_kwargs.log_intervall: .*'log_interval'"),
         ({"policy_kwargs": {"determinist": True}}, "'deterministic'"),
         ({"agent_class": "stable_baselines3.SAC"}, "cannot run on CartPole-v1.*Discrete"),
-        ({"agent_class": "sb3_contrib.MaskablePPO"}, "agent_class: .*action masks"),
+        ({"init_kwargs": {"device": "gpu"}}, "init_kwargs.device: torch cannot use 'gpu'"),
     ],
 )
 def test_mistakes_are_named_before_training(agent, message):
@@ -115,7 +117,7 @@ def test_mistakes_are_named_before_training(agent, message):
 
 
 def test_a_missing_package_names_the_extra(monkeypatch):
-    monkeypatch.setattr("rlverdict.agents.sb3.detection.find_spec", lambda name: None)
+    monkeypatch.setattr("rlverdict.envs.simulators.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"stable_baselines3\.PPO needs the 'sb3' extra"):
         preflight(group_of())
 

@@ -55,6 +55,7 @@ def test_stacked_and_normalised_copies_learn_and_act_as_in_sb3(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_atari_trains_on_clipped_lives_and_is_scored_on_whole_games():
     # Space Invaders pays 5 to 30 for a hit, and gives three lives.
     params = {"env_id": "SpaceInvadersNoFrameskip-v4", "wrapper_kwargs": {"frame_skip": 40}}
@@ -73,7 +74,7 @@ def test_atari_trains_on_clipped_lives_and_is_scored_on_whole_games():
     venv.envs[0].set_wrapper_attr("was_real_done", True)
     venv.seed(3)
     expected, _ = evaluate_policy(plain, venv, 1, return_episode_rewards=True)
-    played = rollouts.episodes(agent.policy, env, 10_000, 3, 1)
+    played = rollouts.episodes(rollouts.policy_of(agent, {}), env, 10_000, 3, 1)
     assert [total for total, _ in played] == expected
 
 

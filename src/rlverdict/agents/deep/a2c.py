@@ -3,10 +3,11 @@
 from typing import Any, Literal
 
 from pydantic import Field
+from torch import Tensor
 
 from rlverdict.agents.base import Trial
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
-from rlverdict.agents.deep.rollout import Batch, standardised
+from rlverdict.agents.deep.rollout import Batch
 from rlverdict.agents.deep.settings import OnPolicySettings
 
 
@@ -24,12 +25,8 @@ class A2CAgent(OnPolicyAgent):
 
     Settings = A2CSettings
 
-    def update(self, batch: Batch) -> dict[str, float]:
-        log_probs, entropy = self.log_prob_and_entropy(batch.features, batch.choices)
-        advantages = batch.advantages
-        if self.settings.normalize_advantage:
-            advantages = standardised(advantages)
-        return self.descend(-(log_probs * advantages).mean(), entropy, batch)
+    def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        return -(log_probs * batch.advantages).mean()
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -11,7 +12,8 @@ from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 from torch import nn
 
-from rlverdict.agents.backend import Backend, choose_backend
+from rlverdict.agents.action_parts import DISCRETE_SPACES, ActionParts, MaskSettings
+from rlverdict.agents.backend import Backend, choose_backend, warn_once
 from rlverdict.agents.base import Agent, AgentSettings, Arrays, UnsupportedEnvironment
 from rlverdict.agents.bonuses.bonus import make_bonus
 from rlverdict.agents.budget import Budget
@@ -21,9 +23,13 @@ from rlverdict.agents.deep.networks import build_network, seeded_torch, usable_d
 from rlverdict.agents.deep.settings import DeepSettings, Schedule
 from rlverdict.agents.deep.torch_policy import torch_policy
 from rlverdict.agents.training_env import TrainingEnv, Transition, checked_copy
+from rlverdict.common.arguments import parameters_of
 from rlverdict.common.errors import UserError
+from rlverdict.common.hooks import loss_cautions
+from rlverdict.envs.masks import Mask
 
 _STATES_AT_ONCE = 512
+_SWITCHES = {"uncertainty_estimator_kwargs": "use_bonus", "sde_sample_freq": "use_sde"}
 
 
 class DeepAgent(Agent):
@@ -32,6 +38,9 @@ class DeepAgent(Agent):
     Settings: ClassVar[type[AgentSettings]] = DeepSettings
     default_budget = Budget(steps=100_000)
     _last_backend: Backend | None = None
+    _values_whole_actions = False
+    """Whether the network scores each combination of an action's parts, or each part's choices."""
+    _has_met_masks = _uses_masks = False
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
@@ -44,7 +53,11 @@ class DeepAgent(Agent):
             raise UnsupportedEnvironment(
                 f"{type(self).__name__} needs observations of a fixed size, not {space}."
             )
-        self.features = ObservationFeatures(space, settings.normalize, settings.frame_stack)
+        self.features = ObservationFeatures(
+            space, settings.normalize, settings.frame_stack, has_grids=settings.encoder == "minatar"
+        )
+        # Never in training alone, or the policy would be scored on actions that it never tried.
+        self._uses_masks = self._wants_masks and self._why_not_masks() is None
         with seeded_torch(self.rng, torch.device("cpu")):
             self._build_networks()
         self.device = usable_device(settings.device, self._modules())
@@ -84,6 +97,33 @@ class DeepAgent(Agent):
         self._last_backend = choose_backend(self)
         return self._last_backend
 
+    @property
+    def implementation(self) -> dict[str, str]:
+        """Which code computes the updates, and which plays the training environment."""
+        return self._choose_backend().implementation(self)
+
+    def fit_statistics(self) -> dict[str, Any]:
+        return {**super().fit_statistics(), "implementation": self.implementation}
+
+    def cautions(self) -> list[str]:
+        self._backend.prepare(self)
+        return [*loss_cautions(type(self)), *self._idle_settings(), *self._backend.cautions]
+
+    def _idle_settings(self) -> Iterator[str]:
+        settings = self.settings
+        for name, switch in _SWITCHES.items():
+            if name in settings.model_fields_set and switch not in settings.model_fields_set:
+                yield f"{name} has no effect without {switch}. Add {switch}: true."
+        if any(part.is_stack_of_images for part in self.features.others):
+            yield "Stacked colour images get no CNN and no scaling. Stack them with frame_stack."
+
+    def _why_torch(self) -> tuple[str, bool]:
+        return self._backend.why_torch(self)
+
+    def _through(self, network: nn.Module, rows: NDArray[Any]) -> NDArray[Any]:
+        with torch.no_grad():
+            return network(self.features.tensor(rows, self.device)).numpy(force=True)
+
     def scheduled(self, first_value: float, schedule: Schedule) -> float:
         if schedule == "constant":
             return first_value
@@ -120,24 +160,25 @@ class DeepAgent(Agent):
         make, kwargs = (getattr(self.settings, f"{name}_{end}") for end in ("fn", "kwargs"))
         self._has_users_network |= make is not None
         features = self.features
-        if len(features.images) == 1 and not features.others:
+        if features.is_one_image:
             # The CNN's own last layer is wide enough to decide from.
             usual = {"hidden_sizes": (), **(usual or {})}
         sizes = (features.size + n_further_inputs, n_outputs)
         return build_network(name, make, kwargs, sizes, output_gain, features, usual)
 
     @contextmanager
-    def _training_mode(self) -> Iterator[None]:
+    def _training_mode(self, rng: np.random.Generator | None = None) -> Iterator[None]:
         """A user's network may hold dropout or batch normalisation; the default ones do not."""
         if not self._has_users_network:
             yield
             return
-        with seeded_torch(self.training_rng, self.device):
-            self._modules().train()
+        modules = self._modules()
+        with seeded_torch(rng or self.training_rng, self.device):
+            modules.train()
             try:
                 yield
             finally:
-                self._modules().eval()
+                modules.eval()
 
     def _train_on(self, env: gym.Env) -> TrainingEnv:
         depth = self.settings.frame_stack
@@ -147,12 +188,49 @@ class DeepAgent(Agent):
         self.envs.append(StackingEnv(env, self.history, seed, self.horizon, depth=depth))
         return self.envs[-1]
 
+    # Action masks
+
+    @cached_property
+    def _action_parts(self) -> ActionParts:
+        return ActionParts(self.env.action_space)
+
+    @cached_property
+    def _wants_masks(self) -> bool:
+        settings = self.settings
+        is_wanted = isinstance(settings, MaskSettings) and settings.use_action_mask
+        return is_wanted and isinstance(self.env.action_space, DISCRETE_SPACES)
+
+    def _usable(self, mask: Any) -> Mask | None:
+        """An environment's mask, for the network's scores. None if it is not to be followed."""
+        if mask is None or not self._uses_masks:
+            return None
+        usable = self._action_parts.usable(mask)
+        return self._action_parts.of_combinations(usable) if self._values_whole_actions else usable
+
+    def _training_mask(self, env: TrainingEnv) -> Mask | None:
+        """Of an `env` that has one."""
+        if self._wants_masks and not self._has_met_masks:
+            self._has_met_masks = True
+            if why := self._why_not_masks():
+                ignores = f"{type(self).__name__} ignores the environment's action masks"
+                warn_once(self, [f"{ignores}, since {why}, or set use_action_mask: false."])
+        return self._usable(env.action_mask)
+
+    def _why_not_masks(self) -> str | None:
+        """With the cure. A subclass that was not written for masks trains without them."""
+        if "action_mask" not in parameters_of(self.policy)[0]:
+            return "its policy has no parameter action_mask. Add one"
+        return None
+
     # The policy
 
     def to_torch(self) -> nn.Module:
         """A frozen copy of the deterministic policy, on the CPU: from a batch of observations as
-        the environment gives them, to a batch of actions as it takes them."""
-        return torch_policy(self.features, self._decider(), self.env.action_space)
+        the environment gives them, and optionally their action masks, to a batch of actions as it
+        takes them."""
+        actions, whole = self.env.action_space, self._values_whole_actions
+        module = torch_policy(self.features, self._decider(), actions, whole, self._uses_masks)
+        return self._with_wrappers(module)
 
     def export_policy(self) -> Arrays:
         weights = self._actor().state_dict()

@@ -1,35 +1,31 @@
 """Deep Q-networks."""
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from rlverdict.agents.action_parts import masked
 from rlverdict.agents.base import Arrays, Trial
+from rlverdict.agents.deep.epsilon_greedy import EpsilonGreedy, EpsilonSettings
 from rlverdict.agents.deep.off_policy import OffPolicyAgent, ReplayBatch, adam, polyak_update
-from rlverdict.agents.deep.settings import FusableSettings, OffPolicySettings
+from rlverdict.agents.deep.settings import FusableSettings, OffPolicySettings, TrainFrequency
+from rlverdict.common.methods import names_in
+from rlverdict.envs.masks import Mask
 
 
-class DQNSettings(OffPolicySettings, FusableSettings):
+class DQNSettings(EpsilonSettings, OffPolicySettings, FusableSettings):
     learning_rate: float = Field(1e-4, gt=0)
     batch_size: int = Field(32, ge=1)
-    train_freq: int = Field(4, ge=1)
+    train_freq: TrainFrequency = 4
     tau: float = Field(1.0, gt=0, le=1)
     target_update_interval: int = Field(10_000, ge=1)
     """Steps of the environment between two moves of the target network."""
-    exploration_fraction: float = Field(0.1, ge=0)
-    """The share of the budget over which ε goes from its initial to its final value."""
-    exploration_initial_eps: float = Field(1.0, ge=0, le=1)
-    """ε, the chance of a random action, at the start."""
-    exploration_final_eps: float = Field(0.05, ge=0, le=1)
-    """ε after `exploration_fraction` of the budget."""
     max_grad_norm: float | None = Field(10.0, gt=0)
     """Limit on the gradient's norm; null for none."""
     double: bool = False
@@ -51,24 +47,24 @@ class Dueling(nn.Module):
         return value + advantages - advantages.mean(dim=1, keepdim=True)
 
 
-class DQNAgent(OffPolicyAgent):
+class DQNAgent(EpsilonGreedy, OffPolicyAgent):
     """DQN (Mnih et al. 2015), with optional double Q-learning (van Hasselt et al. 2016), dueling
     outputs and n-step returns. As in Stable-Baselines3, it uses Adam and the Huber loss."""
 
     Settings = DQNSettings
-    action_spaces = (Discrete,)
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
         self.target_net = copy.deepcopy(self.q_net)
         self.optimizer = self._shipped_optimizer = adam(self.q_net, self.settings.max_grad_norm)
-        self._best_by_state: NDArray[np.float64] | None = None
 
     def loss(self, batch: ReplayBatch) -> Tensor:
-        """The Huber loss of Q(s, a) against r + discount·Q̄(s′, a′), for the best a′."""
+        """The Huber loss of Q(s, a) against r + discount·Q̄(s′, a′), for the best allowed a′."""
         with torch.no_grad():
             next_values = self.target_net(batch.next_features)
             ranking = self.q_net(batch.next_features) if self.settings.double else next_values
+            if batch.next_action_masks is not None:
+                ranking = masked(ranking, batch.next_action_masks)
             next_value = next_values.gather(1, ranking.argmax(dim=1, keepdim=True)).squeeze(1)
             targets = batch.rewards + batch.discounts * next_value
         values = self.q_net(batch.features).gather(1, batch.choices.unsqueeze(1)).squeeze(1)
@@ -82,45 +78,25 @@ class DQNAgent(OffPolicyAgent):
     def explore(self, row: NDArray[Any]) -> int:
         epsilon = 1.0 if self.is_warming_up else self.exploration_rate
         draw = self.training_rng.random()
-        if draw < epsilon:  # Given that, draw / ε is uniform too.
+        mask = None if self.env.action_mask is None else self._training_mask(self.env)
+        if draw >= epsilon:
+            return self._backend.best_action(self, row, mask)
+        # Given that the draw is below ε, draw / ε is uniform too.
+        if mask is None:
             return int(draw / epsilon * self.n_actions)
-        return self._backend.best_action(self, row)
+        allowed = np.flatnonzero(mask)
+        return int(allowed[int(draw / epsilon * len(allowed))])
 
-    def to_action(self, choice: Any) -> int:
-        return self.first_action + int(choice)
-
-    @property
-    def exploration_rate(self) -> float:
-        first, last, span = self._epsilon_schedule()
-        return first + min(1.0, self.history.spent(self._budget) / span) * (last - first)
-
-    def policy(self, observation: Any, h: int = 0) -> int:
-        """The action of the highest value."""
+    def policy(self, observation: Any, h: int = 0, action_mask: Any = None) -> Any:
+        """The allowed action of the highest value."""
         if h == 0 and self._backend.is_outdated(self):
             self._choose_backend()
-        return self.to_action(self._backend.best_action(self, self._policy_row(observation, h)))
-
-    def action_probabilities(self, h: int = 0) -> NDArray[np.float64] | None:
-        # Kept, because exact evaluation asks again at every stage.
-        if self._best_by_state is None and (values := self._scores_by_state()) is not None:
-            self._best_by_state = np.eye(self.n_actions)[values.argmax(axis=1)]
-        return self._best_by_state
+        row, mask = self._policy_row(observation, h), self._usable(action_mask)
+        return self.to_action(self._backend.best_action(self, row, mask))
 
     def import_policy(self, arrays: Arrays) -> None:
         super().import_policy(arrays)
         polyak_update(self.target_net, self.q_net, 1.0)
-        self._best_by_state = None
-
-    @property
-    def implementation(self) -> dict[str, str]:
-        """Which code computes the updates, and which plays the training environment."""
-        return dict(self._choose_backend().implementation)
-
-    def fit_statistics(self) -> dict[str, Any]:
-        return {**super().fit_statistics(), "implementation": self.implementation}
-
-    def cautions(self) -> list[str]:
-        return super().cautions() + self._backend.cautions
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:
@@ -133,13 +109,12 @@ class DQNAgent(OffPolicyAgent):
             "exploration_final_eps": trial.suggest_float("exploration_final_eps", 0.0, 0.2),
         }
 
-    def _epsilon_schedule(self) -> tuple[float, float, float]:
-        """Its first and last values, and how much of the budget lies between them."""
-        settings = self.settings
-        first, last = settings.exploration_initial_eps, settings.exploration_final_eps
-        if first == last or settings.exploration_fraction == 0:
-            return last, last, math.inf
-        return first, last, settings.exploration_fraction * self.budget.amount
+    def _why_not_masks(self) -> str | None:
+        # A loss that calls another, as through `super()`, is taken to leave the target to that one.
+        names = names_in(self.loss)
+        if names and {"next_action_masks", "loss"}.isdisjoint(names):
+            return "its loss does not read batch.next_action_masks. Mask the next values with it"
+        return super()._why_not_masks()
 
     def _blank_choice(self) -> np.int64:
         return np.int64(0)
@@ -152,17 +127,12 @@ class DQNAgent(OffPolicyAgent):
     def _move_target(self) -> None:
         polyak_update(self.target_net, self.q_net, self.settings.tau)
 
-    def _best(self, row: NDArray[Any]) -> int:
-        return int(self._outputs(self.q_net, row).argmax())
+    def _best(self, row: NDArray[Any], mask: Mask | None = None) -> int:
+        values = self._outputs(self.q_net, row)
+        return int((values if mask is None else masked(values, mask)).argmax())
 
     def _build_networks(self) -> None:
-        actions: Any = self.env.action_space
-        self.n_actions, self.first_action = int(actions.n), int(actions.start)
+        self._count_actions()
         dueling = self.settings.dueling
         body = self._network("q_net", self.n_actions + dueling, None, usual={"activation": "relu"})
         self.q_net = nn.Sequential(body, Dueling()).eval() if dueling else body
-
-    def _modules(self) -> nn.Module:
-        return self.q_net
-
-    _actor = _decider = _modules

@@ -33,6 +33,8 @@ class MLPShape(FrozenModel):
     """The width of each hidden layer."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
     """Applied after each hidden layer."""
+    layer_norm: bool = False
+    """Put a LayerNorm before each activation, a CNN's included."""
 
 
 def mlp(n_inputs: int, n_outputs: int, shape: MLPShape, output_gain: float | None) -> nn.Sequential:
@@ -42,8 +44,10 @@ def mlp(n_inputs: int, n_outputs: int, shape: MLPShape, output_gain: float | Non
     hidden_gain = None if output_gain is None else math.sqrt(2)
     layers: list[nn.Module] = []
     for fan_in, fan_out in pairwise(sizes):
-        linear = _initialised(nn.Linear(fan_in, fan_out), hidden_gain)
-        layers += [linear, _ACTIVATIONS[shape.activation]()]
+        layers.append(_initialised(nn.Linear(fan_in, fan_out), hidden_gain))
+        if shape.layer_norm:
+            layers.append(nn.LayerNorm(fan_out))
+        layers.append(_ACTIVATIONS[shape.activation]())
     return nn.Sequential(*layers, _initialised(nn.Linear(sizes[-1], n_outputs), output_gain))
 
 
@@ -56,7 +60,7 @@ def default_network(
     """An MLP, after a CNN for each image among the `features`."""
     if features is None or not features.images:
         return mlp(*sizes, shape, output_gain)
-    encoder = ImageEncoder(features)
+    encoder = ImageEncoder(features, shape.layer_norm)
     for layer in encoder.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             _initialised(layer, None if output_gain is None else math.sqrt(2))

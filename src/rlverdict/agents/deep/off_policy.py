@@ -1,5 +1,6 @@
-"""What DQN and SAC share: replay, the rhythm of updates, and target networks."""
+"""What DQN, SAC and TD3 share: replay, the rhythm of updates, and target networks."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,10 +17,12 @@ from rlverdict.agents.deep.optimizer import BAD_WEIGHTS, Optimizer
 from rlverdict.agents.deep.replay import Replay
 from rlverdict.agents.deep.settings import OffPolicySettings
 from rlverdict.agents.history import Diverged
-from rlverdict.agents.training_env import Transition
+from rlverdict.agents.training_env import Transition, finite
+from rlverdict.envs.making import time_limit
 
 ADAM_EPSILON = 1e-8
 LOG_INTERVAL = 1000
+BAD_NETWORK_OUTPUTS = "a network gave a NaN or an infinite number"
 
 
 class ReplayBatch(NamedTuple):
@@ -32,11 +35,30 @@ class ReplayBatch(NamedTuple):
     discounts: Tensor
     """0 after termination, and otherwise γ to the number of rewards summed."""
 
+    @property
+    def next_action_masks(self) -> Tensor | None:
+        return None
+
+
+class MaskedReplayBatch(NamedTuple):
+    """In place of `ReplayBatch`, which users unpack, where the environment has action masks."""
+
+    features: Tensor
+    choices: Tensor
+    rewards: Tensor
+    next_features: Tensor
+    discounts: Tensor
+    next_action_masks: Tensor
+    """[row, action]: whether it is allowed in the next state."""
+
 
 class OffPolicyAgent(DeepAgent):
-    """Learns from replayed transitions. A subclass writes `explore`, `to_action` and `update`."""
+    """Learns from replayed transitions. A subclass writes `explore`, `to_action`, `update` and
+    `_blank_choice`, and the methods that `DeepAgent` asks for."""
 
     Settings: ClassVar[type[AgentSettings]] = OffPolicySettings
+    _Batch = ReplayBatch
+    _episode_steps = 0
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
@@ -76,7 +98,8 @@ class OffPolicyAgent(DeepAgent):
         settings, steps = self.settings, self.history.steps
         self._remember(transition)
         self._after_step()
-        if steps % settings.train_freq == 0 and steps > settings.learning_starts:
+        if self._steps_into_round() == 0 and steps > settings.learning_starts:
+            self._episode_steps = transition.h + 1
             self._backend.update(self)  # `_train`, or the same in less time
         if steps % LOG_INTERVAL == 0:
             self._log_progress()
@@ -91,12 +114,15 @@ class OffPolicyAgent(DeepAgent):
 
     def cautions(self) -> list[str]:
         settings, budget = self.settings, self._budget  # This does not count as reading it.
-        first_update = (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
-        if not budget.steps or budget.steps >= first_update:
-            return []
+        period = 1 if settings.train_freq == "episode" else settings.train_freq
+        first_update = (settings.learning_starts // period + 1) * period
+        most = budget.steps or budget.amount * (self.horizon or time_limit(self.env) or 0)
+        if not most or most >= first_update:
+            return super().cautions()
         return [
             f"{type(self).__name__} will learn nothing: its budget of {budget} ends before its "
-            f"first update, at step {first_update:,}. Lower learning_starts or raise the budget."
+            f"first update, at step {first_update:,}. Lower learning_starts or raise the budget.",
+            *super().cautions(),
         ]
 
     @classmethod
@@ -116,6 +142,10 @@ class OffPolicyAgent(DeepAgent):
         """`act` and `learn`, step by step."""
         super().advance(limit)
 
+    def _steps_into_round(self) -> int:
+        period = self.settings.train_freq
+        return self.env.h if period == "episode" else self.history.steps % period
+
     def _after_step(self) -> None:
         """Called when a step is in replay, before any update that follows it."""
 
@@ -123,45 +153,58 @@ class OffPolicyAgent(DeepAgent):
         settings, reward = self.settings, self.reward_to_learn(transition)
         step = self._unstacked(transition)
         frame, next_frame = self.features.packed([step.observation, step.next_observation])
-        self.replay.add(frame, self._choice, reward, next_frame, step.terminated, step.h)
+        columns = frame, self._choice, reward, next_frame, step.terminated, step.h
+        self.replay.add(*columns, next_mask=self._usable(self.env.action_mask))
         if settings.normalize:
             self._scale_rewards(np.array([[reward]]), np.array([[step.h > 0]]))
 
     def _train(self) -> None:
-        with self._training_mode():
-            for _ in range(self.settings.updates_per_round):
-                for name, value in (self.update(self._batch()) or {}).items():
-                    self._sums[name] = self._sums.get(name, 0.0) + value
-                self.n_updates += 1
+        self._train_on_batches(self._batch)
 
-    def _batch(self) -> ReplayBatch:
+    def _train_on_batches(self, draw: Callable[[], Any]) -> None:
+        step, count = self._backend.gradient_step, self.settings.updates_per_round
+        with self._training_mode():
+            for _ in range(self._episode_steps if count == "episode" else count):
+                self._count_update(step(self, self.update, draw()) or {})
+
+    def _count_update(self, scalars: dict[str, float]) -> None:
+        for name, value in scalars.items():
+            self._sums[name] = self._sums.get(name, 0.0) + value
+        self.n_updates += 1
+
+    def _batch(self) -> Any:
         """Replay keeps raw values, so that a batch is normalised by today's statistics."""
         settings, features, device = self.settings, self.features, self.device
         scaled: Any = self._scale_rewards.moments.scaled if settings.normalize else np.asarray
         draws = self.training_rng.random(settings.batch_size)
         sample = self.replay.sample(draws, settings.n_steps, settings.gamma, scaled)
-        return ReplayBatch(
+        batch = ReplayBatch(
             features.tensor(features.normalised(sample.rows), device),
-            torch.tensor(sample.choices, device=device),
-            torch.tensor(sample.rewards, dtype=torch.float32, device=device),
+            torch.from_numpy(sample.choices).to(device, copy=True),
+            torch.from_numpy(sample.rewards).to(device, torch.float32),
             features.tensor(features.normalised(sample.next_rows), device),
-            torch.tensor(sample.discounts, dtype=torch.float32, device=device),
+            torch.from_numpy(sample.discounts).to(device, torch.float32),
         )
+        if (next_masks := self.replay.next_masks(draws, settings.n_steps)) is None:
+            return batch
+        return MaskedReplayBatch(*batch, torch.tensor(next_masks, device=device))
+
+    def _updates_per_value(self, name: str) -> int:
+        """Above 1 for a scalar that only every so many updates return."""
+        return 1
 
     def _log_progress(self) -> None:
         for name, total in self._sums.items():
-            self.log(name, total / (self.n_updates - self._n_updates_logged))
+            every = self._updates_per_value(name)
+            self.log(name, total / (self.n_updates // every - self._n_updates_logged // every))
         self._sums, self._n_updates_logged = {}, self.n_updates
         self.log_bonus()
         if not all(weights.isfinite().all() for weights in self._modules().parameters()):
             raise Diverged(BAD_WEIGHTS)
 
     def _outputs(self, network: nn.Module, row: NDArray[Any]) -> NDArray[np.float32]:
-        with torch.no_grad():
-            outputs = network(self.features.tensor(row, self.device)).numpy(force=True)[0]
-        if not np.isfinite(outputs).all():
-            raise Diverged("a network gave a NaN or an infinite number")
-        return outputs
+        outputs = self._backend.outputs(self, network, row)[0]
+        return finite(outputs, BAD_NETWORK_OUTPUTS)
 
 
 def adam(module: nn.Module, max_grad_norm: float | None = None) -> Optimizer:

@@ -1,4 +1,4 @@
-"""What PPO and A2C share: two networks, and the loop that collects a rollout for each update."""
+"""What PPO and A2C share: two networks, and how a rollout becomes a batch."""
 
 from typing import Any, ClassVar
 
@@ -8,56 +8,69 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlverdict.agents.backend import is_as_shipped, warn_once
-from rlverdict.agents.base import Agent, AgentSettings, Arrays, Trial, UnsupportedEnvironment
-from rlverdict.agents.budget import Limit
-from rlverdict.agents.deep.agent import DeepAgent
-from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
-from rlverdict.agents.deep.features import RewardScaler
+from rlverdict.agents.action_parts import DISCRETE_SPACES, masked
+from rlverdict.agents.backend import is_as_shipped
+from rlverdict.agents.base import AgentSettings, Arrays, Trial, UnsupportedEnvironment
+from rlverdict.agents.deep.distributions import (
+    Categoricals,
+    DiagonalGaussian,
+    Softmax,
+    StateDependentGaussian,
+)
 from rlverdict.agents.deep.optimizer import Optimizer
 from rlverdict.agents.deep.rollout import (
     BAD_OUTPUTS,
     Batch,
     Estimates,
     Floats,
-    Rollout,
     generalised_advantages,
+    standardised,
 )
+from rlverdict.agents.deep.rollout_agent import RolloutAgent
 from rlverdict.agents.deep.settings import OnPolicySettings
-from rlverdict.agents.history import Diverged
+from rlverdict.agents.deep.state_dependent import StateDependentActor, is_redrawn
+from rlverdict.agents.training_env import TrainingEnv, Transition, finite
+from rlverdict.common.hooks import loss_by
+from rlverdict.common.methods import names_in, own_methods
 from rlverdict.common.wording import listed
-from rlverdict.envs.making import time_limit
 
 _LEARNING = ("update", "descend", "log_prob_and_entropy", "optimizer", "_batch", "_minibatches")
-_OF_THE_SHARED_LOOP = ("act", "learn", "end_episode")
-_OF_OTHER_AGENTS = ("loss", "train")  # what a variant of DQN, or of Stable-Baselines3, overrides
 
 
-class OnPolicyAgent(DeepAgent):
-    """An actor and a critic that learn from each rollout once. A subclass writes `update`."""
+class OnPolicyAgent(RolloutAgent):
+    """An actor and a critic that learn from each rollout once.
+
+    A subclass writes `policy_loss`, or the whole of `update`.
+    """
 
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
-    action_spaces = (Discrete, Box)
+    action_spaces = (*DISCRETE_SPACES, Box)
+    _Batch = Batch
     _optimizer: Optimizer | None = None
 
     def __init__(self, env: Any, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        settings = self.settings
-        shape = (settings.n_steps, settings.n_envs)
-        self.rollout = Rollout(shape, self.features, self.distribution.choice_size)
-        self._scale_rewards = RewardScaler(settings.n_envs, settings.gamma)
-        self._logits_by_state: NDArray[np.float64] | None = None
         self._choose_backend()
 
     def update(self, batch: Batch) -> dict[str, float]:
         """Learn from one rollout, and return the scalars to log."""
-        raise NotImplementedError
+        return self._backend.gradient_step(self, self._gradient_step, batch)
+
+    def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        """`log_probs` are the current policy's for `batch.choices`. With `normalize_advantage`,
+        `batch.advantages` are standardised already."""
+        raise NotImplementedError(f"{type(self).__name__} needs policy_loss or update.")
+
+    def value_loss(self, values: Tensor, batch: Batch) -> Tensor:
+        """The mean squared error of the critic's `values`. Those that it gave during the rollout
+        are `batch.returns - batch.advantages`."""
+        return nn.functional.mse_loss(values, batch.returns)
 
     def descend(self, policy_loss: Tensor, entropy: Tensor, batch: Batch) -> dict[str, float]:
-        """One step on policy_loss + vf_coef·mean (V − return)² − entr_coef·entropy."""
+        """One step on policy_loss + vf_coef·value_loss − entr_coef·entropy."""
         settings = self.settings
         values = self.value_net(batch.features).squeeze(1)
-        value_loss = nn.functional.mse_loss(values, batch.returns)
+        value_loss = loss_by(self, "value_loss", values, batch)
         loss = policy_loss.add(value_loss, alpha=settings.vf_coef)
         if settings.entr_coef:
             loss = loss - settings.entr_coef * entropy
@@ -89,40 +102,33 @@ class OnPolicyAgent(DeepAgent):
 
     # Training
 
-    def advance(self, limit: Limit) -> None:
-        history, rollout = self.history, self.rollout
-        while len(self.envs) < self.settings.n_envs:
-            self.add_env()
-        backend = self._choose_backend()
-        turn = rollout.played % len(self.envs)
-        # An environment replaced on resuming has lost the observation its choice was made for.
-        if turn and any(env.observation is None for env in self.envs[turn:]):
-            self._plan(turn)
-        if history.reached(limit):
-            return
-        warn_once(self, backend.cautions + (self.cautions() if history.steps == 0 else []))
-        with backend.training(self):
-            while not history.reached(limit):
-                backend.collect(self, limit)  # `_collect`, or the same in less time
-                if rollout.played == rollout.size:
-                    rollout.played, self._logits_by_state = 0, None
-                    for name, value in backend.update(self).items():  # likewise `_train`
-                        self.log(name, value)
-                    self.log_bonus()
-
-    def _collect(self, limit: Limit) -> None:
-        rollout, envs = self.rollout, self.envs
-        while (i := rollout.played) < rollout.size and not self.history.reached(limit):
-            turn = i % len(envs)
-            if turn == 0:
-                self._plan(turn)
-            transition = envs[turn].play(self.distribution.to_action(rollout.choices[i]))
-            rollout.add(transition, self.reward_to_learn(transition))
+    def _play(self, env: TrainingEnv, choice: Floats) -> Transition:
+        return env.play(self.distribution.to_action(choice))
 
     def _plan(self, turn: int) -> None:
-        """Choose the actions of all copies from `turn` on, in one pass of the network."""
         rows = self.features([env.observe() for env in self.envs[turn:]], learn=True)
-        self.rollout.plan(rows, self.distribution.sample(self._outputs(rows), self.training_rng))
+        outputs, masks = self._outputs(rows), self._masks(turn)
+        if masks is not None:
+            outputs = masked(outputs, masks)
+        if self.settings.use_sde:
+            self.rollout.plan(rows, self._explored(outputs, turn))
+        else:
+            self.rollout.plan(rows, self.distribution.sample(outputs, self.training_rng), masks)
+
+    def _explored(self, outputs: Floats, turn: int) -> Floats:
+        actor: Any = self.policy_net
+        step = self.rollout.played // len(self.envs)
+        if turn == 0 and is_redrawn(step, self.settings.sde_sample_freq):
+            self._noise_matrices = actor.matrices(len(self.envs), self.training_rng)
+        return actor.explored(outputs, self._noise_matrices[turn:])
+
+    def _gradient_step(self, batch: Batch) -> dict[str, float]:
+        log_probs, entropy = self.log_prob_and_entropy(batch.features, batch.choices)
+        shown = batch
+        if self.settings.normalize_advantage:
+            shown = batch._replace(advantages=standardised(batch.advantages))
+        policy_loss = loss_by(self, "policy_loss", log_probs, shown)
+        return self.descend(policy_loss, entropy, batch)
 
     def _train(self) -> dict[str, float]:
         batch = self._batch(self._estimates())
@@ -131,13 +137,17 @@ class OnPolicyAgent(DeepAgent):
         self.optimizer.require_finite_weights()
         return scalars
 
+    def _why_not_masks(self) -> str | None:
+        # With masks, each of `batch.choices` is a row that ends with its mask.
+        methods = list(own_methods(type(self)))
+        names = {name for _, method in methods for name in names_in(method)}
+        if "update" in dict(methods) and not names & {"log_prob_and_entropy", "update"}:
+            return "its update does not call log_prob_and_entropy, which applies them. Call that"
+        return super()._why_not_masks()
+
     def _estimates(self) -> Estimates:
-        rollout = self.rollout
-        estimates = rollout.estimates(self.features, self._values)
-        if not self.settings.normalize:
-            return estimates
-        continued = rollout.h.reshape(rollout.shape) > 0
-        return estimates._replace(rewards=self._scale_rewards(estimates.rewards, continued))
+        estimates = self.rollout.estimates(self.features, self._values)
+        return estimates._replace(rewards=self._rewards()) if self.settings.normalize else estimates
 
     def _batch(self, estimates: Estimates) -> Batch:
         settings, rollout = self.settings, self.rollout
@@ -153,59 +163,36 @@ class OnPolicyAgent(DeepAgent):
     # What is reported
 
     @property
-    def implementation(self) -> dict[str, str]:
-        """Which code computes the updates, and which plays the training environment."""
-        return dict(self._choose_backend().implementation)
-
-    @property
     def copies_for_actors(self) -> int:
         """How many copies of the environment could step at once in other processes."""
         return 0 if self.implementation["environment"] == "compiled" else self.settings.n_envs
 
-    def fit_statistics(self) -> dict[str, Any]:
-        return {**super().fit_statistics(), "implementation": self.implementation}
-
     def cautions(self) -> list[str]:
-        return self._uncalled_methods() + self._short_budget() + self._backend.cautions
+        return self._uncalled_methods() + super().cautions()
 
     def _uncalled_methods(self) -> list[str]:
-        uncalled = [name for name in _OF_THE_SHARED_LOOP if self._redefines(name)]
-        if is_as_shipped(self, _LEARNING):  # then nothing of the subclass's can call these
-            uncalled += [name for name in _OF_OTHER_AGENTS if hasattr(type(self), name)]
-        if not uncalled or not is_as_shipped(self, ["advance"]):  # its own loop may call them
+        uncalled = self._uncalled()
+        if is_as_shipped(
+            self, ["advance", *_LEARNING]
+        ):  # so no method of the subclass calls `train`
+            uncalled += ["train"] * hasattr(type(self), "train")  # as Stable-Baselines3 has it
+        if not uncalled:
             return []
         return [
             f"{type(self).__name__} defines {listed(uncalled)}, which PPO and A2C never call: they "
-            "collect whole rollouts. Override update(batch) to change what is learnt, or "
+            "collect whole rollouts. Override policy_loss or update to change what is learnt, or "
             "reward_to_learn(transition) to shape rewards."
-        ]
-
-    def _redefines(self, name: str) -> bool:
-        return getattr(getattr(self, name), "__func__", None) is not getattr(Agent, name)
-
-    def _short_budget(self) -> list[str]:
-        """This does not count as reading the budget."""
-        budget, size = self._budget, self.rollout.size
-        longest = self.horizon or time_limit(self.env)
-        if budget.steps:
-            most_steps = budget.steps
-        elif longest:
-            most_steps = (budget.amount + self.settings.n_envs - 1) * longest
-        else:
-            return []
-        if most_steps >= size:
-            return []
-        return [
-            f"{type(self).__name__} will learn nothing: its budget of {budget} ends before its "
-            f"first update, at n_steps × n_envs = {size:,} steps. "
-            "Lower n_steps or raise the budget."
         ]
 
     # The policy
 
-    def policy(self, observation: Any, h: int = 0, deterministic: bool = True) -> Any:
+    def policy(
+        self, observation: Any, h: int = 0, deterministic: bool = True, action_mask: Any = None
+    ) -> Any:
         """The most likely action, or a draw from the policy. The stage plays no part."""
         outputs, distribution = self._outputs(self._policy_row(observation, h)), self.distribution
+        if (mask := self._usable(action_mask)) is not None:
+            outputs = masked(outputs, mask)
         choices = (
             distribution.mode(outputs) if deterministic else distribution.sample(outputs, self.rng)
         )
@@ -232,9 +219,11 @@ class OnPolicyAgent(DeepAgent):
 
     def _build_networks(self) -> None:
         settings, actions = self.settings, self.env.action_space
-        self.distribution: Softmax | DiagonalGaussian
+        self.distribution: Softmax | Categoricals | DiagonalGaussian
         if isinstance(actions, Discrete):
             self.distribution = Softmax(actions)
+        elif isinstance(actions, DISCRETE_SPACES):
+            self.distribution = Categoricals(self._action_parts)
         elif isinstance(actions, Box) and np.issubdtype(actions.low.dtype, np.floating):
             self.distribution = DiagonalGaussian(actions, settings.log_std_init)
         else:
@@ -242,10 +231,19 @@ class OnPolicyAgent(DeepAgent):
                 f"{type(self).__name__} needs a Box of actions to hold floats, not {actions.dtype}."
             )
         # A small last layer starts the policy near uniform.
-        self.policy_net = self._network("policy_net", self.distribution.n_outputs, 0.01)
-        self.value_net = self._network("value_net", 1, 1.0)
+        policy_gain, value_gain = (0.01, 1.0) if settings.ortho_init else (None, None)
+        self.policy_net = self._network("policy_net", self.distribution.n_outputs, policy_gain)
+        self.value_net = self._network("value_net", 1, value_gain)
+        if settings.use_sde:
+            self.policy_net = StateDependentActor(self, self.policy_net, trains_hidden=False)
+            self.distribution = StateDependentGaussian(actions)  # type: ignore[arg-type]
+
+    def _choice_size(self) -> int:
+        return self.distribution.choice_size
 
     def _decider(self) -> nn.Module:
+        if self.settings.use_sde:
+            return nn.Sequential(self.policy_net, self.distribution)
         return self.policy_net
 
     def _actor(self) -> nn.Module:
@@ -255,18 +253,7 @@ class OnPolicyAgent(DeepAgent):
         return nn.ModuleList([self.policy_net, self.distribution, self.value_net])
 
     def _outputs(self, rows: NDArray[Any]) -> Floats:
-        return self._backend.outputs(self, self.policy_net, rows)
+        return finite(self._backend.outputs(self, self.policy_net, rows), BAD_OUTPUTS)
 
     def _values(self, rows: NDArray[Any]) -> Floats:
         return self._backend.outputs(self, self.value_net, rows)[:, 0]
-
-    def _through(self, network: nn.Module, rows: NDArray[Any]) -> Floats:
-        with torch.no_grad():
-            outputs = network(self.features.tensor(rows, self.device)).numpy(force=True)
-        if network is self.policy_net and not np.isfinite(outputs).all():
-            raise Diverged(BAD_OUTPUTS)
-        return outputs
-
-    def _tensor(self, array: Floats) -> Tensor:
-        # Always a copy: torch aligns its own memory, and rounding in BLAS can depend on alignment.
-        return torch.from_numpy(array).to(self.device, torch.float32, copy=True)

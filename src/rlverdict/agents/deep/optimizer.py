@@ -1,4 +1,4 @@
-"""One gradient step: global norm clipping, then Adam or RMSprop."""
+"""One gradient step: global norm clipping, then Adam, RAdam or RMSprop."""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.radam import radam
 from torch.optim.rmsprop import rmsprop
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from rlverdict.agents.history import Diverged
 
@@ -30,7 +32,7 @@ class Optimizer:
     def __init__(
         self,
         parameters: Iterable[nn.Parameter],
-        rule: Literal["adam", "rmsprop"],
+        rule: Literal["adam", "radam", "rmsprop"],
         max_grad_norm: float | None,
         epsilon: float = EPSILON,
     ) -> None:
@@ -43,6 +45,8 @@ class Optimizer:
         self.n_steps = torch.zeros((), device=self.mean.device if rule == "adam" else "cpu")
 
     def step(self, loss: Tensor, learning_rate: float) -> None:
+        if has_torch_function_unary(loss):  # as while the step is traced
+            return handle_torch_function(Optimizer.step, (loss,), self, loss, learning_rate)
         gradient = _flat(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         norm = torch.linalg.vector_norm(gradient).item()
         require_finite_norm(norm, loss.detach())
@@ -52,6 +56,7 @@ class Optimizer:
         with torch.no_grad():
             for parameter, change in zip(self.parameters, changes, strict=True):
                 parameter.add_(change.view_as(parameter))
+        return None
 
     def require_finite_weights(self) -> None:
         with torch.no_grad():
@@ -59,7 +64,7 @@ class Optimizer:
                 raise Diverged(BAD_WEIGHTS)
 
     def _change(self, gradient: Tensor, learning_rate: float) -> Tensor:
-        """Neither rule reads the weights, so a step from zero is the change itself."""
+        """No rule reads the weights, so a step from zero is the change itself."""
         change = torch.zeros_like(gradient)
         if self.rule == "adam":
             adam(
@@ -77,6 +82,20 @@ class Optimizer:
                 weight_decay=0.0,
                 eps=self.epsilon,
                 maximize=False,
+            )
+        elif self.rule == "radam":
+            radam(
+                [change],
+                [gradient],
+                [self.mean],
+                [self.mean_square],
+                [self.n_steps],
+                foreach=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=learning_rate,
+                weight_decay=0.0,
+                eps=self.epsilon,
             )
         else:
             rmsprop(

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
 from rlverdict.agents.base import Trial
 from rlverdict.agents.deep.on_policy import OnPolicyAgent
-from rlverdict.agents.deep.rollout import Batch, standardised
+from rlverdict.agents.deep.rollout import Batch
 from rlverdict.agents.deep.settings import OnPolicySettings, Schedule
 
 
@@ -58,29 +56,21 @@ class PPOAgent(OnPolicyAgent):
 
     Settings = PPOSettings
 
+    def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        eps_clip = self.scheduled(self.settings.eps_clip, self.settings.eps_clip_schedule)
+        ratio = (log_probs - batch.log_probs).exp()
+        return clipped_surrogate_loss(ratio, batch.advantages, eps_clip)
+
     def update(self, batch: Batch) -> dict[str, float]:
-        settings = self.settings
-        eps_clip = self.scheduled(settings.eps_clip, settings.eps_clip_schedule)
-        steps = []
-        for minibatch in self._minibatches(batch):
-            log_probs, entropy = self.log_prob_and_entropy(minibatch.features, minibatch.choices)
-            advantages = minibatch.advantages
-            if settings.normalize_advantage:
-                advantages = standardised(advantages)
-            ratio = (log_probs - minibatch.log_probs).exp()
-            policy_loss = clipped_surrogate_loss(ratio, advantages, eps_clip)
-            steps.append(self.descend(policy_loss, entropy, minibatch))
-        return {name: fmean(step[name] for step in steps) for name in steps[0]}
+        """One gradient step for each minibatch of each epoch."""
+        steps = [
+            self._backend.gradient_step(self, self._gradient_step, minibatch)
+            for minibatch in self._minibatches(batch)
+        ]
+        return {name: fmean(each[name] for each in steps) for name in steps[0]}
 
     def _minibatches(self, batch: Batch) -> Iterator[Batch]:
-        for order in torch.as_tensor(self._orders(len(batch.features)), device=self.device):
-            columns = [column[order].split(self.settings.batch_size) for column in batch]
-            yield from map(Batch, *columns)
-
-    def _orders(self, size: int) -> NDArray[np.int64]:
-        """The rollout's entries, shuffled anew for each epoch."""
-        in_turn = np.tile(np.arange(size), (self.settings.k_epochs, 1))
-        return self.training_rng.permuted(in_turn, axis=1, out=in_turn)
+        return map(Batch._make, self._shuffled(batch))
 
     @classmethod
     def sample_parameters(cls, trial: Trial) -> dict[str, Any]:

@@ -20,6 +20,8 @@ class Columns(NamedTuple):
     next_frames: NDArray[Any]
     terminated: NDArray[np.bool_]
     stages: NDArray[np.int64]
+    next_masks: NDArray[np.bool_] = np.ones((0, 0), bool)
+    """The actions allowed next. It has no width until a transition comes with a mask."""
 
 
 class ReplaySample(NamedTuple):
@@ -51,13 +53,18 @@ class Replay:
         filled = Columns._make(column[: self.n_added] for column in self.columns)
         return {**vars(self), "columns": filled}
 
-    def add(self, *transition: Any) -> None:
-        """One value for each of `Columns`. A stage of 0 begins an episode."""
+    def add(self, *transition: Any, next_mask: NDArray[np.bool_] | None = None) -> None:
+        """One value for each of the other `Columns`. A stage of 0 begins an episode."""
         self.reserve(1)
         row = self.n_added % self.capacity
         column: Any
-        for column, value in zip(self.columns, transition, strict=True):
+        for column, value in zip(self.columns[:-1], transition, strict=True):
             column[row] = value
+        if next_mask is not None and not self.columns.next_masks.size:
+            shape = (len(self.columns.stages), len(next_mask))
+            self.columns = self.columns._replace(next_masks=np.ones(shape, bool))
+        if self.columns.next_masks.size:
+            self.columns.next_masks[row] = True if next_mask is None else next_mask
         self.n_added += 1
 
     def reserve(self, n_more: int) -> None:
@@ -79,23 +86,40 @@ class Replay:
         the last one ended. Only termination makes its discount 0.
         """
         columns, capacity = self.columns, self.capacity
-        first = self.n_added - len(self) + (draws * len(self)).astype(np.int64)
-        last, discounts = first.copy(), np.full(len(first), gamma)
-        rewards = scaled(columns.rewards[first % capacity]).astype(np.float64)
+        first = last = self._drawn(draws)
+        start = end = first % capacity
+        rewards, discounts = scaled(columns.rewards[start]).astype(np.float64), gamma
         for _ in range(n_steps - 1):
-            following = np.minimum(last + 1, self.n_added - 1)
-            goes_on = (following > last) & (columns.stages[following % capacity] > 0)
-            last += goes_on
-            rewards += goes_on * discounts * scaled(columns.rewards[last % capacity])
-            discounts[goes_on] *= gamma
-        discounts[columns.terminated[last % capacity]] = 0
-        rows, next_rows = (
-            self._frames(first, self.frame_stack),
-            columns.next_frames[last % capacity],
-        )
+            goes_on = self._goes_on(last)
+            last = last + goes_on
+            end = last % capacity
+            rewards += goes_on * discounts * scaled(columns.rewards[end])
+            discounts = np.where(goes_on, discounts * gamma, discounts)  # type: ignore[assignment]
+        # `take` is several times quicker than indexing, for rows.
+        next_rows = columns.next_frames.take(end, axis=0)
         if self.frame_stack > 1:
+            rows = self._frames(first, self.frame_stack)
             next_rows = np.hstack([self._frames(last, self.frame_stack - 1), next_rows])
-        return ReplaySample(rows, columns.choices[first % capacity], rewards, next_rows, discounts)
+        else:
+            rows = columns.frames.take(start, axis=0)
+        choices, kept = columns.choices.take(start, axis=0), ~columns.terminated[end]
+        return ReplaySample(rows, choices, rewards, next_rows, discounts * kept)
+
+    def next_masks(self, draws: NDArray[np.float64], n_steps: int) -> NDArray[np.bool_] | None:
+        """Those that go with the `next_rows` of `sample`, if there are any."""
+        if not self.columns.next_masks.size:
+            return None
+        last = self._drawn(draws)
+        for _ in range(n_steps - 1):
+            last += self._goes_on(last)
+        return self.columns.next_masks[last % self.capacity]
+
+    def _drawn(self, draws: NDArray[np.float64]) -> NDArray[np.int64]:
+        return self.n_added - len(self) + (draws * len(self)).astype(np.int64)
+
+    def _goes_on(self, last: NDArray[np.int64]) -> NDArray[np.bool_]:
+        following = np.minimum(last + 1, self.n_added - 1)
+        return (following > last) & (self.columns.stages[following % self.capacity] > 0)
 
     def _frames(self, newest: NDArray[np.int64], count: int) -> NDArray[Any]:
         """The `count` frames up to each of `newest`, going no further back than its episode."""

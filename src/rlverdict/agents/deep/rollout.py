@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,6 +20,7 @@ class Batch(NamedTuple):
 
     features: Tensor
     choices: Tensor
+    """With action masks, each is a row that ends with its mask."""
     log_probs: Tensor
     """Of the choices, under the policy that made them."""
     advantages: Tensor
@@ -62,17 +62,25 @@ class Rollout:
         self.choices = np.zeros((size, choice_size), np.float32)
         self.rewards, self.h = np.zeros(size), np.zeros(size, np.int64)
         self.terminated = np.zeros(size, bool)
-        # Few of them are ever encoded. Vectors go in an array, where a kernel can put them.
-        is_vector = isinstance(encode.space, Box) and encode.space.shape == (encode.size,)
+        # Raw, since PPO and A2C encode few. Vectors go in an array, where a kernel can put them.
         self.next_observations: Any = (
-            np.zeros_like(self.features) if is_vector and encode.frame_stack == 1 else [None] * size
+            np.zeros_like(self.features) if encode.is_vector else [None] * size
         )
 
-    def plan(self, features: NDArray[Any], choices: NDArray[Any]) -> None:
+    def plan(
+        self, features: NDArray[Any], choices: NDArray[Any], masks: NDArray[Any] | None = None
+    ) -> None:
         """Set the rest of this round, in place of anything planned and not yet played."""
         rest = slice(self.played, self.played + len(features))
-        self.features[rest] = features
-        self.choices[rest] = choices.reshape(len(features), -1)
+        choices = choices.reshape(len(features), -1)
+        if masks is not None:
+            choices = np.hstack([choices, masks])
+        # A choice without a mask, among others that have one, was made with everything allowed.
+        if (missing := self.choices.shape[1] - choices.shape[1]) > 0:
+            choices = np.pad(choices, ((0, 0), (0, missing)), constant_values=1)
+        elif missing:
+            self.choices = np.pad(self.choices, ((0, 0), (0, -missing)), constant_values=1)
+        self.features[rest], self.choices[rest] = features, choices
 
     def add(self, step: Transition, reward: float) -> None:
         """`reward` is the one to learn from."""
@@ -81,12 +89,16 @@ class Rollout:
         self.next_observations[i] = step.next_observation
         self.played += 1
 
+    def goes_on(self) -> NDArray[np.bool_]:
+        """Whether the next step stored of each entry's environment is of the same episode."""
+        goes_on, n_envs = np.zeros(self.size, bool), self.shape[1]
+        goes_on[:-n_envs] = self.h[n_envs:]
+        return goes_on
+
     def estimates(self, encode: ObservationFeatures, critic: Callable[[Any], Floats]) -> Estimates:
         """V(s_{t+1}) is 0 after termination. After any other break it is the value of the true next
         observation, be it a truncation, the rollout's end, or an episode dropped on resuming."""
-        size, n_envs = self.size, self.shape[1]
-        goes_on = np.zeros(size, bool)
-        goes_on[:-n_envs] = self.h[n_envs:]
+        size, n_envs, goes_on = self.size, self.shape[1], self.goes_on()
         (cut,) = (~(goes_on | self.terminated)).nonzero()
         last_seen = encode([self.next_observations[i] for i in cut.tolist()])
         values = critic(np.concatenate([self.features, last_seen]))

@@ -1,12 +1,14 @@
 """The hyperparameters that several deep agents share."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from rlverdict.agents.action_parts import MaskSettings
 from rlverdict.agents.bonuses.bonus import BonusSettings
 
+TrainFrequency = Annotated[int, Field(ge=1)] | Literal["episode"]
 Schedule = Literal["constant", "linear"]
 
 
@@ -21,15 +23,19 @@ class DeepSettings(BonusSettings):
     """Standardise observations, and scale rewards, by running statistics."""
     frame_stack: int = Field(1, ge=1)
     """How many of the latest observations the networks see."""
+    encoder: Literal["auto", "minatar"] = "auto"
+    """`auto` puts a CNN before images of bytes. `minatar` puts MinAtar's before a grid of bits."""
     device: str = "cpu"
     """A torch device, or `auto` for a GPU where the networks are heavy enough to gain by one."""
+    fused: bool = True
+    """Use compiled code for small networks. With False, everything runs in torch and Gymnasium."""
+    compile: bool | None = None
+    """True compiles the gradient step with your own loss and network. Null compiles only ours."""
 
 
 class FusableSettings(DeepSettings):
-    """Of an agent that has compiled paths."""
+    """Of an agent that can play a compiled environment."""
 
-    fused: bool = True
-    """Use compiled code for small MLPs. With False, everything runs in torch and Gymnasium."""
     compiled_env: bool = True
     """Train on a compiled copy of the environment, if there is one."""
 
@@ -44,7 +50,14 @@ class FusableSettings(DeepSettings):
         return self.allows_compiled_env
 
 
-class OnPolicySettings(FusableSettings):
+class StateDependentSettings(DeepSettings):
+    use_sde: bool = False
+    """Explore continuous actions by state-dependent noise (gSDE), which lasts for many steps."""
+    sde_sample_freq: int = Field(-1, ge=-1)
+    """Steps after which that noise is drawn again; −1 keeps it until the next update."""
+
+
+class OnPolicySettings(MaskSettings, StateDependentSettings, FusableSettings):
     """Defaults and meanings are those of Stable-Baselines3."""
 
     other_spellings: ClassVar[Mapping[str, str]] = {"ent_coef": "entr_coef"}
@@ -66,7 +79,9 @@ class OnPolicySettings(FusableSettings):
     normalize_advantage: bool
     """Standardise the advantages of each gradient step."""
     log_std_init: float = Field(0.0, ge=-20, le=20)
-    """Logarithm of the first deviation of continuous actions."""
+    """Logarithm of the first deviation of continuous actions, or of gSDE's matrix."""
+    ortho_init: bool = True
+    """Start the default networks from orthogonal weights, rather than from torch's own."""
     policy_net_fn: Callable[..., Any] | str | None = None
     """Makes the actor from (n_inputs, n_outputs, **policy_net_kwargs)."""
     policy_net_kwargs: dict[str, Any] = Field({})
@@ -91,15 +106,16 @@ class OffPolicySettings(DeepSettings):
     """Steps of uniformly random actions before the first update."""
     batch_size: int = Field(ge=1)
     """Transitions in a minibatch."""
-    train_freq: int = Field(ge=1)
-    """Steps between two rounds of updates."""
+    train_freq: TrainFrequency
+    """Steps between two rounds of updates, or `episode` for a round after each episode."""
     gradient_steps: int = Field(1, ge=-1)
-    """Updates in a round; −1 means `train_freq`."""
+    """Updates in a round; −1 means one for each step of the round."""
     n_steps: int = Field(1, ge=1)
     """Rewards in a return, before it bootstraps."""
     tau: float = Field(gt=0, le=1)
     """The share of the gap that a target network closes when it moves."""
 
     @property
-    def updates_per_round(self) -> int:
+    def updates_per_round(self) -> Any:
+        """`episode` means as many as the episode had steps."""
         return self.train_freq if self.gradient_steps == -1 else self.gradient_steps

@@ -163,6 +163,10 @@ class ACEAgent(Agent):
     """ACE (Imani, Graves and White 2018), learning from its own uniformly random actions.
 
     Training returns are therefore those of the random policy. `policy` samples the learnt one.
+
+    With `all_actions`, the critic's trace departs from the code of ACE's authors. It is that of
+    GQ(λ) (Maei and Sutton 2010), z ← x(s, a) + γλρ·z, where ρ weighs only the old trace. Their
+    code multiplies x(s, a) by ρ as well.
     """
 
     Settings = ACESettings

@@ -95,7 +95,9 @@ class AdaptiveQLAgent(BoxLearner):
     """Optimistic Q-learning on partitions of a bounded box that get finer where they are visited.
 
     A leaf at depth k is updated as in OptQL and then, once it has 4^k visits, is halved in every
-    dimension; its children inherit its value and count.
+    dimension; its children inherit its value and count. The update comes before the split, as in
+    the paper. rlberry splits first, so its children miss the step that caused the split. Unlike
+    the paper's, the partitions are of states alone, with one for each action.
 
     The bonus is min(c/√n + span_h/n, span_h), where span_h is the width of the range of values
     at stage h. The paper's is 2·√(H³·ι/n) with ι a logarithm of the confidence level, plus a

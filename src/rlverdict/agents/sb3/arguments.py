@@ -8,6 +8,11 @@ from typing import Any, get_args, get_origin
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.noise import (
+    ActionNoise,
+    NormalActionNoise,
+    OrnsteinUhlenbeckActionNoise,
+)
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 
@@ -24,6 +29,7 @@ _SUPPLIED = ("env", "seed", "tensorboard_log", "_init_setup_model")
 _SUPPLIED_TO_POLICY = ("observation_space", "action_space", "lr_schedule")
 _SCHEDULE = "_schedule"
 _SMALLEST_CNN_SIDE = 36
+_NOISES = {"normal": NormalActionNoise, "ornstein_uhlenbeck": OrnsteinUhlenbeckActionNoise}
 
 
 def parameters_of_algorithm(algorithm: type[BaseAlgorithm]) -> Parameters:
@@ -38,7 +44,7 @@ def parameters_of_algorithm(algorithm: type[BaseAlgorithm]) -> Parameters:
             schedule = Parameter(name + _SCHEDULE, Parameter.KEYWORD_ONLY, default="constant")
             parameters[schedule.name] = schedule
         else:
-            parameters[name] = parameter
+            parameters[name] = parameter.replace(default="cpu") if name == "device" else parameter
     return parameters
 
 
@@ -62,6 +68,14 @@ def algorithm_arguments(
         with under_key("policy_kwargs"):
             arguments["policy_kwargs"] = _policy_arguments(policy_class, policy_kwargs)
     return arguments
+
+
+def action_noise(kind: str, deviation: float, space: gym.Space) -> ActionNoise:
+    """With a draw of its own for each dimension of the action."""
+    if kind not in _NOISES:
+        raise UserError(f"unknown noise '{kind}'. {did_you_mean(kind, _NOISES)}")
+    shape = space.shape or ()
+    return _NOISES[kind](np.zeros(shape), np.full(shape, deviation))
 
 
 def built(value: Any, name: str = "") -> Any:

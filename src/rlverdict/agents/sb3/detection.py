@@ -1,18 +1,18 @@
 """Recognising what belongs to Stable-Baselines3 without importing it."""
 
 import sys
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from gymnasium import Space, spaces
 
 from rlverdict.common.dotted import import_dotted
-from rlverdict.common.errors import missing_extra
+from rlverdict.envs.simulators import require_extra
 
 
 def import_with_extra(name: Any) -> Any:
-    """`import_dotted`, which says how to install Stable-Baselines3 if the name needs it."""
-    package = name.partition(".")[0] if isinstance(name, str) else None
-    if package in ("stable_baselines3", "sb3_contrib") and find_spec(package) is None:
-        raise missing_extra(name, "sb3")
+    """`import_dotted`, which names the extra to install if the name needs one."""
+    require_extra(name)
     return import_dotted(name)
 
 
@@ -23,6 +23,28 @@ def is_algorithm(cls: Any) -> bool:
 def is_vectorised(cls: Any) -> bool:
     """Whether this is a class of vectorised environments, or of wrappers for them."""
     return _extends(cls, "vec_env", "VecEnv")
+
+
+def outdated_because(
+    init_kwargs: Mapping[str, Any],
+    policy_kwargs: Mapping[str, Any],
+    action_space: Space,
+    observation_space: Space | None = None,
+) -> tuple[Literal["train", "score"], str] | None:
+    """What must be done again, and why, for a run stored before `start` and gSDE were heeded."""
+    for kind, space in (("action", action_space), ("observation", observation_space)):
+        parts = space.values() if isinstance(space, spaces.Dict) else [space]
+        counted = (p for p in parts if isinstance(p, spaces.Discrete | spaces.MultiDiscrete))
+        if any(part.start.any() for part in counted):
+            return "train", f"Stable-Baselines3 ignored the start of its {kind} space"
+    if _is_on(init_kwargs.get("use_sde")) and not _is_on(policy_kwargs.get("deterministic", True)):
+        return "score", "one draw of gSDE's noise served all its evaluation episodes"
+    return None
+
+
+def _is_on(switch: Any) -> bool:
+    is_text = isinstance(switch, str)
+    return switch.strip().lower() in ("true", "yes", "on") if is_text else bool(switch)
 
 
 def _extends(cls: Any, module_name: str, base: str) -> bool:

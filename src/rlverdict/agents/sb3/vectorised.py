@@ -18,8 +18,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, 
 
 from rlverdict.agents.sb3.arguments import built
 from rlverdict.agents.sb3.pickling import picklable_env
+from rlverdict.agents.sb3.spaces import ModelView
 from rlverdict.common.errors import SettingError, UserError, missing_extra, under_key
 from rlverdict.envs.making import registered_spec
+from rlverdict.envs.simulators import repeatable
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 
@@ -78,6 +80,7 @@ class OneCopy(gym.Wrapper):
             raise UserError("VecNormalize must be the last of the wrappers; move it there.")
         if not isinstance(inner, DummyVecEnv) or inner.num_envs != 1:
             raise UserError("a vectorised constructor must make a DummyVecEnv of `n_envs` copies.")
+        inner.envs[0] = repeatable(inner.envs[0])
         if monitor := unwrap_wrapper(inner.envs[0], Monitor):
             monitor.env = self._tally = _Tally(monitor.env)
         else:
@@ -154,7 +157,7 @@ def one_copy_in(env: gym.Env) -> OneCopy | None:
 
 def for_training(envs: Sequence[gym.Env]) -> VecEnv:
     """The copies side by side, as they were declared."""
-    venv = DummyVecEnv([_maker(_AsDeclared(Monitor(env))) for env in envs])
+    venv = DummyVecEnv([_maker(ModelView(_AsDeclared(Monitor(env)))) for env in envs])
     declared = one_copy_in(envs[0])
     if declared is None or declared.normaliser is None:
         return venv

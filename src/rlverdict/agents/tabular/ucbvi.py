@@ -107,6 +107,10 @@ class UCBVIAgent(OptimisticLearner):
     level and either a factor H or the variance of the next value; this one has none of them, so
     it explores much less and their regret bounds do not hold.
 
+    The cap departs from Azar et al. too. They cap Q at H, the same in every stage, and at its value
+    in the episode before. Here the cap shrinks with the steps left, and each plan starts afresh,
+    so a value can rise again. Only V is capped: actions are ranked by the uncapped Q.
+
     The final policy is greedy in a plan without bonuses, in which an untried pair pays the least
     reward (or 0, if that is less).
     """

@@ -16,6 +16,7 @@ from rlverdict.common.randomness import global_state, has_drawn_since
 from rlverdict.engine import building
 from rlverdict.engine.jobs import in_actor
 from rlverdict.engine.jobs.messages import ActorProcess, Channel, Died
+from rlverdict.envs.wrapper_state import learnt_by
 from rlverdict.fast.distant_env import Call, DistantEnv, whole_pickle
 from rlverdict.store.inputs.recorder import Recorder
 from rlverdict.store.runs import RunGroup
@@ -32,6 +33,9 @@ def actors_wanted(group: RunGroup) -> int:
 
 def actor_cautions(group: RunGroup, agent: Agent) -> list[str]:
     n_copies = getattr(agent, "copies_for_actors", None)
+    if group.n_actors and n_copies and learnt_by(agent.env.env):
+        cure = "Use `normalize: true` in its place."
+        return [f"n_actors has no effect, since a wrapper learns from the observations. {cure}"]
     if not group.n_actors or (n_copies or 0) >= group.n_actors:
         return []
     if n_copies is None:

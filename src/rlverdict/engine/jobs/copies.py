@@ -1,7 +1,8 @@
 """Environments and agents for trying out a policy, apart from the run that trains it."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import gymnasium as gym
 
@@ -12,17 +13,28 @@ from rlverdict.engine.policies import FrozenPolicy, load_policy
 from rlverdict.store.runs import Run
 
 
-def fresh_env(spec: EnvSpec, run: Run) -> closing[gym.Env]:
-    """One whose constructor draws from the global generators gets what it got in training."""
-    with borrowed_globals(run.seed):
-        return closing(spec.make())
+@contextmanager
+def scoring_envs(run: Run, scored: EnvSpec) -> Iterator[tuple[gym.Env, gym.Env]]:
+    """A training environment for policies to borrow, and the one that scores them. The first is
+    closed at once if a process can have only one open; most policies need only its spaces."""
+    make = partial(scored.make, run.env_seed, trained=run.group.recipe.env)
+    with ExitStack() as lender:
+        own = lender.enter_context(closing(run.make_env()))
+        try:
+            env = make()
+        except Exception:
+            lender.close()
+            env = make()
+        with closing(env):
+            yield own, env
 
 
 @contextmanager
 def loaded_policy(policy: FrozenPolicy, run: Run, env: gym.Env) -> Iterator[Agent]:
     """An agent that follows `policy` and borrows `env`. Any that it adds are closed afterwards."""
+    group = run.group
     with borrowed_globals(run.seed):
-        agent = load_policy(policy, run.group.recipe, run.seed, run.group.budget, env)
+        agent = load_policy(policy, group.recipe, run.seed, group.budget, env, run.env_seed)
     try:
         yield agent
     finally:

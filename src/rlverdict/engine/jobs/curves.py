@@ -1,9 +1,10 @@
 """A run's curves, thinned for a tracker. The same points whether read live or from the store."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rlverdict.agents.budget import Budget
 
@@ -18,23 +19,34 @@ def thinned_curves(
     returns: ArrayLike,
     scalars: Mapping[str, tuple[ArrayLike, ArrayLike]],
     is_finished: bool,
+    steps: int = 0,
 ) -> Curves:
-    """Means over each hundredth of the budget, at the step of their last value. While a run
-    trains, the hundredth in progress is left out."""
+    """Means over each hundredth of the budget, placed at its end in the budget's unit, so that
+    all runs share their points. While a run trains, the hundredth in progress is left out.
+
+    The return holds through the hundredths in which no episode ends, up to a run's last `steps`.
+    """
     ends = np.array(episode_steps, np.int64)
-    if budget is not None and budget.steps:
-        edges = np.linspace(0, budget.steps, POINTS + 1)[1:]
-    else:
-        n_episodes = budget.amount if budget else len(ends)
-        last_of_each = np.ceil(np.linspace(0, n_episodes, POINTS + 1)[1:]).astype(int) - 1
-        edges = ends[last_of_each[(last_of_each >= 0) & (last_of_each < len(ends))]]
+    series = {name: np.array(at, np.int64) for name, (at, _) in scalars.items()}
+    if budget and budget.episodes:
+        series = {name: np.searchsorted(ends, at) + 1 for name, at in series.items()}
+        ends, steps = np.arange(1, len(ends) + 1), 0
+    series["train_return"] = ends
+    whole = budget.amount if budget else max(at.max(initial=1) for at in series.values())
+    edges = np.unique(-(-np.arange(1, POINTS + 1) * whole // POINTS))
+
+    def part_of(at: Any) -> NDArray[Any]:
+        return np.searchsorted(edges[:-1], at)
+
     curves = {}
-    for name, (steps, values) in {**scalars, "train_return": (ends, returns)}.items():
-        at, value = np.array(steps, np.int64), np.array(values, np.float64)
-        if len(at):
-            starts = np.flatnonzero(np.diff(np.searchsorted(edges, at), prepend=-1))
-            stops = np.append(starts[1:], len(at))
-            means = np.add.reduceat(value, starts) / (stops - starts)
-            points = list(zip(at[stops - 1].tolist(), means.tolist(), strict=True))
+    for name, (_, values) in {**scalars, "train_return": (ends, returns)}.items():
+        if len(parts := part_of(series[name])):
+            counts = np.bincount(parts)
+            shown = np.flatnonzero(counts)
+            means = np.bincount(parts, np.array(values, np.float64))[shown] / counts[shown]
+            if name == "train_return":
+                held = np.arange(shown[0], max(shown[-1], part_of(steps)) + 1)
+                shown, means = held, means[np.searchsorted(shown, held, side="right") - 1]
+            points = list(zip(edges[shown].tolist(), means.tolist(), strict=True))
             curves[name] = points if is_finished else points[:-1]
     return curves

@@ -24,17 +24,19 @@ from rlverdict.common.randomness import (
 from rlverdict.engine import building
 from rlverdict.engine.jobs import rollouts
 from rlverdict.engine.jobs.actors import acting
-from rlverdict.engine.jobs.copies import fresh_env, loaded_policy
+from rlverdict.engine.jobs.copies import loaded_policy, scoring_envs
 from rlverdict.engine.jobs.curves import thinned_curves
 from rlverdict.engine.jobs.messages import CHECKPOINTED, Channel, Progress, Stopped
 from rlverdict.engine.jobs.observers import build_callbacks, build_collectors
 from rlverdict.engine.jobs.run_folder import RunFolder
 from rlverdict.engine.policies import freeze
+from rlverdict.envs.wrapper_state import learnt_by
 from rlverdict.store.checkpoints import TrainingState
 from rlverdict.store.runs import Run
 
 _SLICE_SECONDS = 0.2
 _CURVE_SECONDS = 2.0
+_CLOCK_GROWTH = 1.1
 
 
 class OutOfTime(Exception):
@@ -56,6 +58,8 @@ class Training:
         if self.group.budget is not None:
             self.agent.change_budget(self.group.budget)
         self._cleanup = ExitStack()
+        self._compiling = folder.trace.compile_seconds or 0.0
+        self._clock = list(folder.trace.clock)
 
     def __enter__(self) -> "Training":
         with ExitStack() as cleanup, self._observing():
@@ -67,6 +71,10 @@ class Training:
             self.callbacks.adopt(build_callbacks(self.group.callbacks), self.record)
             self._cleanup = cleanup.pop_all()
         self._started = time.monotonic() - self.folder.trace.seconds
+        trace = self.folder.trace
+        # An older checkpoint has no processor time, and a part must not pass for the whole.
+        spent = trace.cpu_seconds if trace.steps else 0.0
+        self._cpu_started = None if spent is None else time.process_time() - spent
         self._last_checkpoint = self._last_curves = self._last_progress = time.monotonic()
         return self
 
@@ -79,7 +87,7 @@ class Training:
         arguments = building.fit_arguments(self.agent, self.group.recipe)
         can_pause, reported = building.can_pause(type(self.agent)), None
         if can_pause:
-            if self.group.n_actors:
+            if self.group.n_actors and not learnt_by(self.agent.env.env):
                 actors = acting(self.agent, self.group, self.channel, self.folder.recorder)
                 self._cleanup.enter_context(actors)
             self._train_in_slices(arguments)
@@ -119,6 +127,9 @@ class Training:
                 raise RuntimeError("advance() took no step in self.env, so it would never finish.")
             rate = (history.steps - before) / max(time.monotonic() - began, 1e-6)
             slice_steps = max(1, min(8 * slice_steps, int(rate * _SLICE_SECONDS)))
+            reading = self._read_clock()
+            if not self._clock or reading[2] >= _CLOCK_GROWTH * self._clock[-1][2]:
+                self._clock.append(reading)
             self._tell_observers()
             for point in points[next_point : bisect_right(points, history.spent(budget))]:
                 self.folder.store_policy(self.agent, point)
@@ -143,10 +154,19 @@ class Training:
 
     def _learn(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return method(*args, **kwargs)
+            with _timing_compilation(self._compiled):
+                return method(*args, **kwargs)
         except Exception:
             self.collectors.relay()  # the episodes before a crash are the ones worth reading
             raise
+
+    def _compiled(self, seconds: float) -> None:
+        """Only a worker's first run compiles, so that is not part of any agent's training."""
+        self._compiling += seconds
+        self._started += seconds
+
+    def _read_clock(self) -> tuple[int, int, float]:
+        return self.history.steps, self.history.episodes, round(time.monotonic() - self._started, 6)
 
     def _tell_observers(self) -> None:
         if self.callbacks.callbacks or self.collectors.collectors:
@@ -186,12 +206,15 @@ class Training:
         self.channel.send(Progress(history.spent(budget) / self.run.until, history.steps, curves))
 
     def _note_progress(self) -> None:
-        budget = self.group.budget
+        budget, cpu_started = self.group.budget, self._cpu_started
         if budget and self.folder.trace.can_pause:
             self.folder.note(spent=self.history.spent(budget))
         self.folder.note(
             steps=self.history.steps,
             seconds=time.monotonic() - self._started,
+            compile_seconds=self._compiling,
+            cpu_seconds=None if cpu_started is None else time.process_time() - cpu_started,
+            clock=list(self._clock),
             depends_on_budget=self.agent.has_read_budget,
             stopped_early=self.record.wants_stop and self.folder.trace.can_pause,
         )
@@ -201,22 +224,37 @@ class Training:
             self.collectors.flush()
         self._note_progress()
         asked = [getattr(c, "max_ckpt_nums", 0) for c in self.callbacks.callbacks.values()]
+        for env in self.agent.envs:
+            env.learnt_by_wrappers = learnt_by(env.env, rewards_too=True)
         state = TrainingState(self.agent, self.callbacks, global_state())
         self.folder.checkpoint(state, keep=max([self.group.checkpoint.keep, *asked]))
         self._last_checkpoint, self.record.wants_checkpoint = time.monotonic(), False
         self.channel.send(CHECKPOINTED)
 
     def _evaluate_copy(self, n_sim: int, horizon: int | None = None) -> float:
-        run = self.run
+        run, spec = self.run, self.group.evaluation
+        if horizon:
+            spec = spec.model_copy(update={"horizon": horizon, "whole_episodes": None})
+        elif self.group.recipe.stopping_callbacks:
+            self.folder.note(callback_horizon=[spec.horizon])
         with (
             borrowed_globals(),
-            fresh_env(self.group.recipe.env, run) as env,
-            loaded_policy(freeze(self.agent), run, env) as copy,
+            scoring_envs(run, self.group.recipe.env) as (own, env),
+            loaded_policy(freeze(self.agent), run, own) as copy,
         ):
             seed = rollouts.seed_rollouts(copy, run.stream("callback", self.record.episode))
-            steps = rollouts.horizon_of(copy, env, horizon or self.group.evaluation.horizon)
-            played = rollouts.episodes(rollouts.policy_of(copy, {}), env, steps, seed, n_sim)
-            return sum(total for total, _ in played) / n_sim
+            player = rollouts.Player(env, rollouts.horizon_of(copy, env, spec))
+            played = player.episodes(rollouts.policy_of(copy, {}), seed, n_sim)
+            return sum(episode.total for episode in played) / n_sim
+
+
+def _timing_compilation(report: Callable[[float], None]) -> AbstractContextManager[Any]:
+    """Numba compiles or loads code under one lock. A deep agent may import it only as it trains."""
+    if not {"numba", "torch"} & sys.modules.keys():
+        return nullcontext()
+    from numba.core.event import install_timer
+
+    return install_timer("numba:compiler_lock", report)
 
 
 def _first_state(run: Run) -> TrainingState:
@@ -226,7 +264,7 @@ def _first_state(run: Run) -> TrainingState:
     while True:
         absent = [name for name in ("torch", *group.identity.modules) if name not in sys.modules]
         seed_globals(run.seed)
-        agent = building.build_agent(group.recipe, run.seed, group.budget)
+        agent = building.build_agent(group.recipe, run.seed, group.budget, env_seed=run.env_seed)
         if not any(name in sys.modules for name in absent):
             return TrainingState(agent, CallbackRunner(), global_state())
         agent.close()

@@ -5,23 +5,29 @@ has changed at each checkpoint and at the end.
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from rlverdict.common.files import write_whole
+from rlverdict.common.files import checksum, write_whole
 from rlverdict.engine.jobs.job import Job, Outcome, failure_of, perform
 from rlverdict.engine.jobs.messages import CHECKPOINTED, ActorProcess, Channel
 from rlverdict.engine.launchers.base import RemoteTask
+from rlverdict.engine.scripts.inputs import archive_of, unpack
+from rlverdict.engine.scripts.invocation import invocation_of
 from rlverdict.store.fingerprint import Fingerprint
 from rlverdict.store.inputs.recorder import learnt_here
 from rlverdict.store.inputs.values import Project
 from rlverdict.store.records import MANIFEST
 from rlverdict.store.run_store import RunStore
-from rlverdict.store.runs import Run
+from rlverdict.store.runs import Run, RunGroup
+
+_SCRIPT = "-script"  # without .zip, which a Dask worker would unpack as it arrives
 
 Files = dict[str, bytes]
 """Contents, by path within a store."""
@@ -77,6 +83,9 @@ class _RemoteJob(RemoteTask):
         self.dotted_names = observers.dotted_names.union(*(i.dotted_names for i in identities))
         stored_files = {_name(path, store): path.read_bytes() for path in _needed(job, store)}
         project = group.project.sending(self.dotted_names)
+        if not group.is_built_here:
+            archive = _archive_of(group, store)
+            self.shared_files = {f"{checksum(archive)[:16]}{_SCRIPT}": lambda: archive}
         self.function = partial(
             _perform_away, job, stored_files, learnt_here(group.identity), project
         )
@@ -105,6 +114,12 @@ class _RemoteJob(RemoteTask):
 
     def close(self) -> None:
         self._lock.release()
+
+
+@lru_cache(maxsize=8)
+def _archive_of(group: RunGroup, store: RunStore) -> bytes:
+    root = group.project.root
+    return archive_of(invocation_of(group.run(0), root, Path(), 1), root, store.root)
 
 
 def _needed(job: Job, store: RunStore) -> Iterator[Path]:
@@ -145,7 +160,17 @@ def _perform_away(
     stored_files.clear()  # it may hold a replay buffer
     mirror = _Mirror(channel, store)
     try:
-        outcome = perform(job, mirror, store, learnt, project)
+        with ExitStack() as stack:
+            if (script := job.run.group.recipe.script) and not (
+                project.root / script.folder
+            ).is_dir():
+                project = Project(Path(stack.enter_context(TemporaryDirectory())))
+                (project.root / script.folder).mkdir(parents=True, exist_ok=True)
+                unpack(
+                    next(p for name, p in shared_files.items() if name.endswith(_SCRIPT)),
+                    project.root,
+                )
+            outcome = perform(job, mirror, store, learnt, project)
     finally:
         mirror.send_changes()
     if outcome.stored is None:

@@ -1,20 +1,28 @@
 """Following a policy in an environment."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from rlverdict.agents.base import Agent
 from rlverdict.agents.training_env import checked_copy, checked_reward
+from rlverdict.agents.wrapped_policy import WrappedPolicy
 from rlverdict.common.arguments import checked_arguments, parameters_of
-from rlverdict.common.errors import SettingError, under_key
+from rlverdict.common.errors import SettingError, did_you_mean, under_key
 from rlverdict.common.randomness import seed_globals
+from rlverdict.engine.building import takes_mask
+from rlverdict.envs.legal_actions import LegalActions
 from rlverdict.envs.making import time_limit
+from rlverdict.envs.masks import Mask, mask_after_step, mask_of
+from rlverdict.envs.roles import limit_episodes
+from rlverdict.store.runs import Evaluation
 
-Policy = Callable[[Any, int], Any]
+Policy = Callable[..., Any]
+"""Takes an observation, the step of the episode and, optionally, an action mask."""
 
 _NAMES_OF_THE_STAGE = ("h", "hh", "stage", "step", "t", "time")
 
@@ -34,15 +42,21 @@ def policy_arguments(agent: Agent, policy_kwargs: Mapping[str, Any]) -> dict[str
 
 def policy_of(agent: Agent, policy_kwargs: Mapping[str, Any], pass_stage: bool = True) -> Policy:
     arguments = policy_arguments(agent, policy_kwargs)
-    if takes_stage(agent):
-        return lambda observation, h: agent.policy(observation, h * pass_stage, **arguments)
-    return lambda observation, h: agent.policy(observation, **arguments)
+    policy, has_stage = agent.policy, takes_stage(agent)
+    has_mask = takes_mask(policy)
+
+    def act(observation: Any, h: int, mask: Mask | None = None) -> Any:
+        given = arguments | {"action_mask": mask} if has_mask and mask is not None else arguments
+        call = partial(policy.act, h) if isinstance(policy, WrappedPolicy) else policy
+        return call(observation, *[h * pass_stage] * has_stage, **given)
+
+    return act
 
 
-def horizon_of(agent: Agent, env: gym.Env, declared: int | None) -> int:
+def horizon_of(agent: Agent, env: gym.Env, spec: Evaluation) -> int:
     """The most steps that an evaluation episode can take."""
     limit = time_limit(env)
-    horizon = declared or agent.horizon or limit
+    horizon = (spec.whole_episodes and limit) or spec.horizon or agent.horizon or limit
     if horizon is None:
         raise SettingError(
             ("eval_horizon",),
@@ -62,21 +76,49 @@ def seed_rollouts(agent: Agent, seed: int) -> int:
     return int(for_env)
 
 
-def rewards(policy: Policy, env: gym.Env, horizon: int, seed: int | None) -> Iterator[float]:
-    """The rewards of one episode, one for each step as it is taken."""
-    observation, _ = env.reset(seed=seed)
-    for h in range(horizon):
-        action = policy(checked_copy(observation, "observation"), h)
-        observation, reward, terminated, truncated, _ = env.step(checked_copy(action, "action"))
-        yield checked_reward(reward)
-        if terminated or truncated:
-            return
+class Episode(NamedTuple):
+    total: float
+    length: int
+    info: dict[str, list[Any]]
+    """The values that it gave for each of the keys that were asked for."""
+
+
+class Player:
+    """Plays whole episodes, with every action inside the environment's space."""
+
+    def __init__(self, env: gym.Env, horizon: int, info_keys: Collection[str] = ()) -> None:
+        self.env, self.horizon, self.info_keys = env, horizon, info_keys
+        self.legal = LegalActions(env.action_space)
+        limit_episodes(env, horizon)
+
+    def episodes(self, policy: Policy, seed: int, count: int = 1) -> Iterator[Episode]:
+        return (self._episode(policy, None if index else seed) for index in range(count))
+
+    def _episode(self, policy: Policy, seed: int | None) -> Episode:
+        env, rewards = self.env, []
+        values: dict[str, list[Any]] = {key: [] for key in self.info_keys}
+        observation, info = env.reset(seed=seed)
+        mask = mask_of(env, info)
+        for h in range(self.horizon):
+            action = policy(checked_copy(observation, "observation"), h, mask)
+            action = self.legal(checked_copy(action, "action"))
+            observation, reward, terminated, truncated, info = env.step(action)
+            rewards.append(checked_reward(reward))
+            for key in values.keys() & info if values else ():
+                values[key].append(checked_copy(info[key], f"info value '{key}'"))
+            if terminated or truncated:
+                break
+            mask = mask_after_step(env, info, mask)
+        for key in (key for key, given in values.items() if not given):
+            hint = did_you_mean(key, map(str, info)) or "Its last `info` was empty."
+            raise SettingError(
+                ("statistics", "metrics"), f"an episode gave no '{key}' in info. {hint}"
+            )
+        return Episode(sum(rewards), len(rewards), values)
 
 
 def episodes(
     policy: Policy, env: gym.Env, horizon: int, seed: int, count: int
 ) -> Iterator[tuple[float, int]]:
     """The return and length of each of `count` episodes."""
-    for episode in range(count):
-        received = list(rewards(policy, env, horizon, seed if episode == 0 else None))
-        yield sum(received), len(received)
+    return (episode[:2] for episode in Player(env, horizon).episodes(policy, seed, count))

@@ -9,6 +9,7 @@ from typing import Any
 
 from rlverdict.agents.base import Agent
 from rlverdict.common.files import write_whole
+from rlverdict.common.wording import clipped
 from rlverdict.engine.jobs.observers import METRICS
 from rlverdict.engine.policies import freeze
 from rlverdict.store.checkpoints import Checkpoint, TrainingState, save_checkpoint
@@ -22,14 +23,21 @@ _LARGE_POLICY_BYTES = 20_000_000
 
 
 class RunFolder:
-    def __init__(self, run: Run, store: RunStore, recorder: Recorder) -> None:
-        self.run, self.store, self.recorder = run, store, recorder
+    def __init__(
+        self, run: Run, store: RunStore, recorder: Recorder, caught: list[warnings.WarningMessage]
+    ) -> None:
+        """`caught` grows as the run gives warnings."""
+        self.run, self.store, self.recorder, self._caught = run, store, recorder, caught
         self._recorded: frozenset[Input] | None = None
         self.path = store.path(run)
         self.trace = Trace(budget=budget_json(run), outputs=sorted(run.group.outputs))
 
     def note(self, **metadata: Any) -> None:
         self.trace = self.trace.model_copy(update=metadata)
+
+    def note_warnings(self, *more: str) -> None:
+        said = [clipped(str(w.message), 2000) for w in self._caught if w.category is UserWarning]
+        self.note(warnings=list(dict.fromkeys([*self.trace.warnings, *said, *more])))
 
     def record_inputs(self) -> frozenset[Input]:
         """Before writing anything that a later command could reuse."""
@@ -56,11 +64,16 @@ class RunFolder:
 
     def store_policy(self, agent: Agent, spent: int) -> None:
         policy = freeze(agent)
-        file = f"policies/{spent}{policy.suffix}"
-        checksums = {**self.trace.checksums, file: write_whole(self.path / file, policy.data)}
         stored = StoredPolicy(
-            spent=spent, step=agent.history.steps, file=file, is_trimmed=policy.is_trimmed
+            spent=spent,
+            step=agent.history.steps,
+            file=f"policies/{spent}{policy.suffix}",
+            is_trimmed=policy.is_trimmed,
+            wrappers_file=policy.wrappers and f"policies/{spent}-wrappers{policy.wrappers.suffix}",
         )
+        parts = zip(stored.files, filter(None, (policy, policy.wrappers)), strict=True)
+        written = {file: write_whole(self.path / file, part.data) for file, part in parts}
+        checksums = self.trace.checksums | written
         if policy.suffix == ".pkl" and len(policy.data) > _LARGE_POLICY_BYTES and self.run.points:
             warnings.warn(
                 "Every point of its curve stores a large copy of the agent. To save space, give "
@@ -76,6 +89,7 @@ class RunFolder:
             path.relative_to(self.path).as_posix(): path.stat().st_size
             for path in self._collected_files()
         }
+        self.note_warnings()
         try:
             self.record_inputs()
             save_checkpoint(self.path, state, self.trace, collected, keep)
@@ -86,7 +100,7 @@ class RunFolder:
     def _take_up(self, checkpoint: Checkpoint) -> TrainingState | None:
         trace = checkpoint.header.trace
         is_sound = checkpoint.has_its_logs() and not damaged(checkpoint.run_folder, trace)
-        state = checkpoint.load(self.run.group.recipe.env.make, self.run.seed) if is_sound else None
+        state = checkpoint.load(self.run.make_env, self.run.seed) if is_sound else None
         if state is None:
             return None
         with ExitStack() as unless_used:
@@ -105,7 +119,7 @@ class RunFolder:
         trace = header.trace
         points = set(self.run.points)
         policies = [policy for policy in trace.policies if policy.spent in points]
-        checksums = {policy.file: trace.checksums[policy.file] for policy in policies}
+        checksums = {file: trace.checksums[file] for policy in policies for file in policy.files}
         if source != self.path:
             for name in (*checksums, *header.collected):
                 write_whole(self.path / name, (source / name).read_bytes())

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from rlverdict.engine.jobs.messages import Channel
 
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 SECONDS_TO_SAVE = 20
 """How long an interrupted task may take to save its work."""
 
@@ -33,6 +34,21 @@ class RemoteTask:
         """Called however the attempt ends."""
 
 
+class Claim(NamedTuple):
+    """How a later command knows a task that outlives the one which started it."""
+
+    name: str
+    folder: str
+    """What it writes to, relative to the store. Nothing else may meanwhile."""
+    still_holds: Callable[[Any], bool]
+    """Whether a result that it gave earlier is true of the store now."""
+
+
+class Unfinished(BaseException):
+    """The command has done its part, and the rest of the study is done elsewhere or later.
+    The message says how to go on. It is no error, so Kedro must not treat it as one."""
+
+
 @dataclass(frozen=True)
 class Task:
     function: Callable[[Channel], Any]
@@ -44,6 +60,7 @@ class Task:
     pack: Callable[[], RemoteTask | None] | None = None
     """Readies it for another machine, or gives None while another command is at the same work."""
     n_actors: int = 0
+    claim: Claim | None = None
 
     @property
     def cores(self) -> int:

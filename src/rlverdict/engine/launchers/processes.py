@@ -16,9 +16,9 @@ from rlverdict.engine.launchers.worker_process import POLL_SECONDS, WorkerPool, 
 
 
 class ProcessLauncher:
-    def __init__(self, n_jobs: int) -> None:
+    def __init__(self, n_jobs: int, devices: Sequence[str] = ()) -> None:
         self.n_jobs = n_jobs
-        self._pool = WorkerPool()
+        self._pool = WorkerPool(devices)
 
     def map(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any]]:
         waiting = deque(range(len(tasks)))
@@ -28,7 +28,7 @@ class ProcessLauncher:
         try:
             while waiting or busy or finished:
                 while waiting and has_room(tasks[waiting[0]], (w.task for w in busy), self.n_jobs):
-                    worker = self._pool.take()
+                    worker = self._pool.take(busy)
                     busy[worker] = waiting.popleft()
                     worker.take(tasks[busy[worker]])
                 # After handing out work, so that no worker waits for the caller.

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -85,7 +85,18 @@ else:
 def kill_family(pid: int) -> None:
     """End a living worker and all that it started. Its actors lead groups of their own, and one
     that is stuck in compiled code would never notice that its learner had gone."""
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            kill_group(descendant.pid)
+    for descendant in descendants(pid):
+        kill_group(descendant.pid)
     kill_group(pid)
+
+
+def descendants(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.util import Finalize
@@ -13,21 +13,22 @@ from typing import Any
 import cloudpickle
 from joblib.externals.loky.backend.process import LokyProcess
 
+from rlverdict.common.threads import ONE_THREAD
 from rlverdict.engine.jobs.messages import Channel, Died, Evicted
 from rlverdict.engine.launchers import system, worker
-from rlverdict.engine.launchers.base import Task, WorkerFailure
+from rlverdict.engine.launchers.base import VISIBLE_DEVICES, Task, WorkerFailure
 
 POLL_SECONDS = 0.1
-_ONE_THREAD = dict.fromkeys(
-    (f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")), "1"
-) | {"VECLIB_MAXIMUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 
 
 class WorkerProcess:
-    def __init__(self, serve: Callable[..., None] = worker.serve) -> None:
+    def __init__(
+        self, serve: Callable[..., None] = worker.serve, device: str | None = None
+    ) -> None:
+        self.device, variables = device, ONE_THREAD | ({VISIBLE_DEVICES: device} if device else {})
         self.pipe, far_end = multiprocessing.Pipe()
         self.process = LokyProcess(
-            target=serve, args=(far_end, os.getpid(), LocalActor), env=_ONE_THREAD
+            target=serve, args=(far_end, os.getpid(), LocalActor), env=variables
         )
         with system.interrupts_held_back(), far_end:
             self.process.start()
@@ -102,15 +103,18 @@ def _kill(process: LokyProcess, pipe: Connection) -> None:
 class WorkerPool:
     """Workers between tasks, kept because starting one takes seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, devices: Sequence[str] = ()) -> None:
         self._idle: list[WorkerProcess] = []
+        self._devices = devices
 
-    def take(self) -> WorkerProcess:
+    def take(self, busy: Iterable[WorkerProcess] = ()) -> WorkerProcess:
+        """A new one gets the GPU that the fewest of the `busy` ones have."""
         while self._idle:
             if (each := self._idle.pop()).process.is_alive():
                 return each
             each.kill()
-        return WorkerProcess()
+        in_use = [each.device for each in busy]
+        return WorkerProcess(device=min(self._devices, key=in_use.count, default=None))
 
     def give_back(self, worker: WorkerProcess) -> None:
         self._idle.append(worker)

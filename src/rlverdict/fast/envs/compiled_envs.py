@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 
 from rlverdict.agents.budget import Limit
-from rlverdict.agents.history import Diverged, StepRecord
-from rlverdict.agents.training_env import TrainingEnv
+from rlverdict.agents.history import StepRecord
+from rlverdict.agents.training_env import TrainingEnv, finite
 from rlverdict.fast.envs.draws import function_addresses, source_of
 from rlverdict.fast.envs.matching import ENVIRONMENTS, Match, find_match
 from rlverdict.fast.envs.stepping import BETWEEN_EPISODES, PENDULUM, EnvArrays
@@ -84,10 +84,10 @@ class CompiledEnvs:
             hand_back(env, state.copy(), observation, max(h, 0), float(copies.returns[copy]))
 
     @contextmanager
-    def block(self, limit: Limit) -> Iterator[EnvArrays]:
-        """Copies that `may_step` until `limit`, or for a few thousand steps if that is sooner."""
+    def block(self, limit: Limit, most_steps: int = _BLOCK_STEPS) -> Iterator[EnvArrays]:
+        """Copies that `may_step` until `limit`, or for `most_steps` if that is sooner."""
         copies, history = self._copies, self._history
-        most_steps = min(limit.steps - history.steps, _BLOCK_STEPS)
+        most_steps = min(limit.steps - history.steps, most_steps)
         copies.counts[:] = (0, 0), (most_steps, limit.episodes - history.episodes)
         yield copies
         n_steps, n_episodes = copies.counts[0].tolist()
@@ -95,8 +95,7 @@ class CompiledEnvs:
             ends, returns, lengths = copies.episodes[:n_episodes].T
             history.add_episodes(history.steps + ends, returns, lengths)
         history.steps += n_steps
-        if not np.isfinite(copies.states).all():
-            raise Diverged("an observation holds a NaN or an infinite number")
+        finite(copies.states, "an observation holds a NaN or an infinite number")
         if history.step_records is not None:
             self._record(copies.steps[:n_steps].tolist(), history.step_records)
 

@@ -9,13 +9,10 @@ from torch import nn
 
 from rlverdict.agents.deep.distributions import DiagonalGaussian, Softmax
 from rlverdict.agents.deep.optimizer import BAD_WEIGHTS, Optimizer, require_finite_norm
-from rlverdict.agents.deep.rollout import BAD_OUTPUTS, Estimates, Passes, Rollout
+from rlverdict.agents.deep.rollout import Estimates, Passes, Rollout
 from rlverdict.agents.deep.settings import OnPolicySettings
 from rlverdict.agents.history import Diverged
-from rlverdict.fast.envs.draws import source_of
-from rlverdict.fast.envs.stepping import EnvArrays
 from rlverdict.fast.fused import policy_gradient
-from rlverdict.fast.fused.collecting import ActorKernel, RolloutColumns, collect
 from rlverdict.fast.fused.descent import all_finite
 from rlverdict.fast.fused.mlp import Mlp, forward
 from rlverdict.fast.fused.moments import Moments
@@ -58,10 +55,7 @@ class FusedActorCritic:
 
     def outputs(self, features: Floats) -> Floats:
         networks = self._networks
-        outputs = _apply(networks.actor, features, networks.outputs.shape[1])
-        if not all_finite(outputs.ravel()):
-            raise Diverged(BAD_OUTPUTS)
-        return outputs
+        return _apply(networks.actor, features, networks.outputs.shape[1])
 
     def values(self, features: Floats) -> Floats:
         return _apply(self._networks.critic, features, 1)
@@ -71,14 +65,9 @@ class FusedActorCritic:
         actor = self.flat.mlp(self.flat.modules[0], 1)
         return actor._replace(gradient=actor.gradient[:0], scratch=actor.scratch[:0])
 
-    def collect(self, copies: EnvArrays, rollout: Rollout, rng: np.random.Generator) -> None:
-        networks = self._networks
-        outputs = np.empty((len(copies.h), networks.outputs.shape[1]), np.float32)
-        actor = ActorKernel(networks.actor, np.exp(networks.log_std), outputs, source_of(rng))
-        columns = RolloutColumns(*(getattr(rollout, name) for name in RolloutColumns._fields))
-        rollout.played, is_finite = collect(actor, copies, columns, rollout.played)
-        if not is_finite:
-            raise Diverged(BAD_OUTPUTS)
+    @property
+    def actor(self) -> Mlp:
+        return self._networks.actor
 
     def update(
         self, rollout: Rollout, estimates: Estimates, passes: Passes, learning_rate: float

@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.action_parts import ActionParts, masked
 from rlverdict.agents.deep.features import ObservationFeatures
 from rlverdict.fast.distant_env import answer_reset, answer_step, sendable
 from rlverdict.fast.fused.descent import all_finite
@@ -30,6 +31,9 @@ class ActorRollout:
     h: int
     horizon: int | None
     first_seed: int | None
+    action_mask: NDArray[np.bool_] | None = None
+    parts: ActionParts | None = None
+    """None if the agent follows no masks."""
 
     def __call__(self, env: gym.Env) -> list[Any]:
         """The answers to each `reset` and `step`, up to the first exception."""
@@ -44,16 +48,20 @@ class ActorRollout:
     def _play(self, env: gym.Env) -> Iterator[Any]:
         observation, h, seed = self.observation, self.h, self.first_seed
         outputs = np.empty((1, self.noise.shape[1]), np.float32)
-        space = env.action_space
+        space, mask = env.action_space, self.action_mask
         for noise in self.noise:
             if observation is None:
                 yield (answer := answer_reset(env, seed))
-                observation, h, seed = answer[0], 0, None
+                observation, h, seed, mask = answer[0], 0, None, answer[1].get("action_mask")
             forward(self.net, self.features([observation]), outputs)
             if not all_finite(outputs[0]):
                 return  # the agent will find the same, and say so
-            yield (answer := answer_step(env, _action(space, outputs[0] + noise)))
-            observation, _, terminated, truncated, _ = answer
+            scores = outputs[0]
+            if mask is not None and self.parts:
+                scores = masked(scores, self.parts.usable(mask))
+            yield (answer := answer_step(env, _action(space, scores + noise)))
+            observation, _, terminated, truncated, info = answer
+            mask = info.get("action_mask")
             h += 1
             if terminated or truncated or h == self.horizon:
                 observation = None

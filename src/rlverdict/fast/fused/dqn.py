@@ -1,14 +1,15 @@
 """Connects a `DQNAgent` to its kernels."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from rlverdict.agents.action_parts import masked
 from rlverdict.agents.budget import Limit
-from rlverdict.agents.deep.features import CLIP
 from rlverdict.agents.deep.off_policy import LOG_INTERVAL, adam
 from rlverdict.agents.deep.optimizer import Optimizer
 from rlverdict.agents.history import Diverged
@@ -20,6 +21,7 @@ from rlverdict.fast.fused.dqn_loop import DQNLoop, run_steps
 from rlverdict.fast.fused.dqn_update import DQNRule, Learner
 from rlverdict.fast.fused.moments import Moments, is_for
 from rlverdict.fast.fused.parameters import FlatParameters, is_small_mlp
+from rlverdict.fast.fused.sampling import scaling_of
 from rlverdict.jit.kernel import aligned_zeros
 
 if TYPE_CHECKING:
@@ -70,22 +72,25 @@ class FusedDQN:
                 self.online.mlp(self.online.modules[0], rows),
                 self.target.mlp(self.target.modules[0], rows),
                 self.moments.descent,
-                _scaling(agent),
+                scaling_of(agent),
                 aligned_zeros(2, rows, agent.features.size),
                 aligned_zeros(2, rows, agent.n_actions + settings.dueling),
                 np.zeros(rows, np.int64),
                 np.zeros((2, rows)),
                 np.zeros(1),
+                np.zeros(rows, np.int64),
             )
         return self._learner
 
-    def best(self, agent: "DQNAgent", row: NDArray[np.float32]) -> int:
+    def best(self, agent: "DQNAgent", row: NDArray[np.float32], mask: NDArray[Any] | None) -> int:
         learner = self.learner(agent)
         n_actions = learner.rule.n_actions
         choice = dqn_update.best_action(learner.online, row, learner.outputs[0], n_actions)
         if choice < 0:
             raise Diverged(_NOT_FINITE)
-        return choice
+        if mask is None:
+            return choice
+        return int(masked(learner.outputs[0, 0, :n_actions], mask).argmax())
 
     def move_target(self, tau: float) -> None:
         dqn_update.polyak_update(self.target.values, self.online.values, tau)
@@ -94,7 +99,7 @@ class FusedDQN:
         learner = self.learner(agent)
         settings, replay = agent.settings, agent.replay
         if settings.normalize:
-            learner.scaling[:] = _scaling(agent)
+            learner.scaling[:] = scaling_of(agent)
         draws = agent.training_rng.random(settings.updates_per_round * settings.batch_size)
         learner.total_loss[0] = agent._sums.get("q_loss", 0.0)
         is_finite = dqn_update.train(
@@ -102,19 +107,29 @@ class FusedDQN:
         )
         _count(agent, learner, settings.updates_per_round if is_finite else -1)
 
-    def advance(self, agent: "DQNAgent", limit: Limit) -> None:
+    def advance(self, agent: "DQNAgent", limit: Limit, update: Callable[[Any], Any] | None) -> None:
+        """With an `update`, the kernel stops for it in place of its own."""
         learner = self.learner(agent)
         history, replay = agent.history, agent.replay
         source, draws = source_of(agent.training_rng), np.zeros(agent.settings.batch_size)
+        plan = _loop_settings(agent)
+        if update:
+            plan = plan._replace(updates_per_round=0)
         with CompiledEnvs([agent.env]) as compiled:
             while not history.reached(limit):
-                plan, n_steps = _loop_settings(agent), LOG_INTERVAL - history.steps % LOG_INTERVAL
+                steps, n_steps = history.steps, LOG_INTERVAL - history.steps % LOG_INTERVAL
+                plan = DQNLoop(steps, replay.n_added, history.spent(agent._budget), *plan[3:])
+                if update:
+                    n_steps = min(n_steps, plan.train_freq - steps % plan.train_freq)
                 replay.reserve(n_steps)
                 learner.total_loss[0] = agent._sums.get("q_loss", 0.0)
-                with compiled.block(limit.or_sooner(Limit(steps=plan.steps + n_steps))) as copies:
+                with compiled.block(limit, n_steps) as copies:
                     n_updates = run_steps(plan, learner, replay.columns, copies, source, draws)
-                replay.n_added += history.steps - plan.steps
+                replay.n_added += history.steps - steps
                 _count(agent, learner, n_updates)
+                is_due = history.steps % plan.train_freq == 0
+                if update and is_due and history.steps > plan.learning_starts:
+                    update(agent)
                 if history.steps % LOG_INTERVAL == 0:
                     agent._log_progress()
 
@@ -156,10 +171,3 @@ def _loop_settings(agent: "DQNAgent") -> DQNLoop:
         settings.target_update_interval,
         settings.tau,
     )
-
-
-def _scaling(agent: "DQNAgent") -> NDArray[np.float64]:
-    for_rewards = [0.0, 1.0, math.inf]
-    if agent.settings.normalize:
-        for_rewards = [0.0, float(agent._scale_rewards.moments.deviation), CLIP]
-    return np.column_stack([agent.features.scaling(), for_rewards])

@@ -7,7 +7,8 @@ import numpy as np
 from rlverdict.agents.deep.replay import Columns
 from rlverdict.fast.envs.draws import Source, uniform
 from rlverdict.fast.envs.stepping import STEPS, EnvArrays, may_step, observe, step
-from rlverdict.fast.fused.dqn_update import Doubles, Learner, best_action, polyak_update, train
+from rlverdict.fast.fused.dqn_update import Learner, best_action, polyak_update, train
+from rlverdict.fast.fused.sampling import Doubles
 from rlverdict.jit.kernel import exact_kernel
 
 

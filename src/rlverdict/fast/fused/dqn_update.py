@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from rlverdict.agents.deep.replay import Columns
 from rlverdict.fast.fused.descent import Descent, all_finite, descend
 from rlverdict.fast.fused.mlp import Mlp, backward, forward
+from rlverdict.fast.fused.sampling import Doubles, gather
 from rlverdict.jit.compiled import compiled
 from rlverdict.jit.kernel import Floats, kernel
-
-Doubles = NDArray[np.float64]
 
 
 class DQNRule(NamedTuple):
@@ -41,6 +40,8 @@ class Learner(NamedTuple):
     returns: Doubles
     """[reward or discount, row]."""
     total_loss: Doubles
+    ends: NDArray[np.int64] = np.zeros(0, np.int64)
+    """The row of replay at which each return ends. Release 1's pickles lack it."""
 
 
 @kernel
@@ -57,8 +58,12 @@ def train(
     """One gradient step for each batch of `draws`. False as soon as a gradient is not finite."""
     online, size = learner.online, len(learner.choices)
     for first in range(0, len(draws), size):
-        _gather(learner, columns, n_added, draws[first : first + size])
-        learner.total_loss[0] += _differentiate(learner)
+        own, choices = draws[first : first + size], learner.choices
+        filled = learner.features, learner.returns, choices, learner.ends
+        gather(learner.rule, learner.scaling, columns, n_added, own, *filled)
+        for i in range(size):
+            choices[i] = columns.choices[choices[i]]
+        learner.total_loss[0] += _differentiate(learner, columns.next_masks)
         norm = descend(learner.descent, online.values, online.gradient, learning_rate)
         if not math.isfinite(norm):
             return False
@@ -73,38 +78,7 @@ def polyak_update(target: Floats, online: Floats, tau: float) -> None:
 
 
 @kernel
-def _gather(learner: Learner, columns: Columns, n_added: int, draws: Doubles) -> None:
-    """`Replay.sample`, normalised."""
-    rule, scaling, stages = learner.rule, learner.scaling, columns.stages
-    capacity, depth, width = rule.capacity, rule.frame_stack, columns.frames.shape[1]
-    size = min(n_added, rule.buffer_size)
-    for i in range(len(draws)):
-        first = last = n_added - size + int(draws[i] * size)
-        total, discount = 0.0, 1.0
-        while True:
-            total += discount * _scaled(columns.rewards[last % capacity], scaling, width)
-            discount *= rule.gamma
-            after = last + 1
-            if after - first == rule.n_steps or after == n_added or stages[after % capacity] == 0:
-                break
-            last = after
-        start, end = first % capacity, last % capacity
-        learner.choices[i] = columns.choices[start]
-        learner.returns[0, i] = total
-        learner.returns[1, i] = 0.0 if columns.terminated[end] else discount
-        for k in range(depth):
-            age = depth - 1 - k
-            frame = columns.frames[(first - min(age, stages[start])) % capacity]
-            following = columns.next_frames[end]
-            if age > 0:
-                following = columns.frames[(last - min(age - 1, stages[end])) % capacity]
-            for j in range(width):
-                learner.features[0, i, k * width + j] = _scaled(frame[j], scaling, j)
-                learner.features[1, i, k * width + j] = _scaled(following[j], scaling, j)
-
-
-@kernel
-def _differentiate(learner: Learner) -> float:
+def _differentiate(learner: Learner, next_masks: NDArray[np.bool_]) -> float:
     """`DQNAgent.loss` on the gathered batch. Its gradient is left in the online network."""
     rule, n_actions, size = learner.rule, learner.rule.n_actions, len(learner.choices)
     features, next_features = learner.features[0], learner.features[1]
@@ -114,7 +88,11 @@ def _differentiate(learner: Learner) -> float:
     if rule.is_double:
         forward(learner.online, next_features, outputs)
     for i in range(size):
-        best = _best(outputs[i] if rule.is_double else next_outputs[i], n_actions)
+        ranking = outputs[i] if rule.is_double else next_outputs[i]
+        if next_masks.shape[1]:
+            best = _best_allowed(ranking, next_masks[learner.ends[i]])
+        else:
+            best = _best(ranking, n_actions)
         targets[i] += discounts[i] * _value(next_outputs[i], best, n_actions)
 
     forward(learner.online, features, outputs)
@@ -146,6 +124,15 @@ def _best(outputs: Floats, n_actions: int) -> int:
 
 
 @compiled
+def _best_allowed(outputs: Floats, mask: NDArray[np.bool_]) -> int:
+    best = 0
+    for j in range(1, len(mask)):
+        if mask[j] and (not mask[best] or outputs[j] > outputs[best] or math.isnan(outputs[j])):
+            best = j
+    return best
+
+
+@compiled
 def _value(outputs: Floats, action: int, n_actions: int) -> float:
     value = float(outputs[action])
     if len(outputs) > n_actions:
@@ -153,8 +140,3 @@ def _value(outputs: Floats, action: int, n_actions: int) -> float:
         for j in range(n_actions):
             value -= outputs[j] / n_actions
     return value
-
-
-@compiled
-def _scaled(value: float, scaling: Doubles, j: int) -> float:
-    return min(max((value - scaling[0, j]) / scaling[1, j], -scaling[2, j]), scaling[2, j])

@@ -1,6 +1,7 @@
 """Lends the state of an agent's optimiser to the kernels, which lay it out as they do weights."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -22,8 +23,9 @@ class Moments:
         self, flat: FlatParameters, optimizer: Optimizer, descent: Descent | None = None
     ) -> None:
         self.optimizer, self._depth = optimizer, 0
+        rule: Any = optimizer.rule  # Only PQN has a third one, and it has no kernels.
         self.descent = descent = descent or new_descent(
-            len(flat.values), optimizer.rule, optimizer.max_grad_norm, optimizer.epsilon
+            len(flat.values), rule, optimizer.max_grad_norm, optimizer.epsilon
         )
         self._views = [
             [flat.part(moment, parameter) for parameter in optimizer.parameters]

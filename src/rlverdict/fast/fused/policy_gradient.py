@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlverdict.agents.action_parts import PENALTY
 from rlverdict.fast.fused.descent import Descent, descend
 from rlverdict.fast.fused.matrices import clear
 from rlverdict.fast.fused.mlp import Mlp, backward, forward
@@ -34,7 +35,7 @@ class Networks(NamedTuple):
 
 
 class Experience(NamedTuple):
-    """One row for each transition. A discrete choice is its index, as a float."""
+    """One row for each transition. A discrete choice is its index as a float, then any mask."""
 
     features: Floats
     choices: Floats
@@ -116,6 +117,9 @@ def _judge(outputs: Floats, choice: Floats, log_std: Floats) -> tuple[float, flo
             squares += outputs[j] * outputs[j]
             log_scale += log_std[j] + _HALF_LOG_2PI
         return -0.5 * squares - log_scale, log_scale + len(outputs) / 2
+    for j in range(1, len(choice)):
+        if choice[j] == 0:
+            outputs[j - 1] -= PENALTY
     largest, total, weighted = outputs[0], 0.0, 0.0
     for j in range(len(outputs)):
         largest = max(largest, outputs[j])

@@ -1,12 +1,16 @@
-"""The node that tries an experiment out, and stores nothing."""
+"""The nodes that try an experiment or a source out, and store nothing."""
 
 from rlverdict.common.wording import counted
+from rlverdict.config.source import Source
 from rlverdict.engine.scheduler import Scheduler
 from rlverdict.lifecycle.progress import plain_console
+from rlverdict.pipelines.analysis.published import read_source
 from rlverdict.pipelines.check.dry_run import DryRun, dry_runs_of
 from rlverdict.pipelines.check.forecast import print_forecast
 from rlverdict.pipelines.documents import Json, experiment_from
 from rlverdict.pipelines.training.planner import planner_of
+from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.store.fingerprint import from_json
 
 
 def check(scheduler: Scheduler, spec: Json) -> list[DryRun]:
@@ -18,6 +22,14 @@ def check(scheduler: Scheduler, spec: Json) -> list[DryRun]:
     dry_runs = dry_runs_of(planner)
     print_forecast(plain_console(), planner, dry_runs)
     return dry_runs
+
+
+def check_source(spec: Json) -> None:
+    """Show what `analyse` would read, and what it would assume."""
+    settings = StatisticsSettings.parse(from_json(spec["statistics"]))
+    read = read_source(Source.parse(from_json(spec["source"])), settings)
+    for note in read.notes:
+        plain_console().print(note, soft_wrap=True)
 
 
 def _size_of_study(spec: Json) -> str:

@@ -10,11 +10,14 @@ from rlverdict.common.errors import UserError
 from rlverdict.common.wording import listed
 from rlverdict.config.models import Experiment
 from rlverdict.engine.jobs.job import Job
-from rlverdict.engine.metadata import metadata_of_runs
+from rlverdict.engine.metadata import metadata_of_runs, protocol_of
 from rlverdict.engine.scheduler import Scheduler
 from rlverdict.engine.tabulate import Finished, result_stamp, tables_of
+from rlverdict.pipelines.analysis.looks import imported_scores
 from rlverdict.pipelines.analysis.published import joined
 from rlverdict.pipelines.documents import Json
+from rlverdict.pipelines.evaluation.searches import Searches, merged
+from rlverdict.pipelines.evaluation.timing import with_times
 from rlverdict.pipelines.training.planner import RunPlanner
 from rlverdict.results.metadata import EnvMetadata, Failure, ResultMetadata, TuningMetadata
 from rlverdict.results.provenance import git_commit
@@ -56,7 +59,9 @@ def result_of(
     """`scores` are the evaluate nodes' own, which are the store's unless they were edited."""
     experiment, scheduler, published = planner.experiment, planner.scheduler, planner.published
     stored = tables_of(finished, scheduler.store, experiment.statistics.score)
-    tables = joined([stored, published.tables])
+    searches = Searches(experiment, tuning, {g.env: g.task for g in planner.untuned_groups})
+    tables = joined([replace(stored, scores=searches.added_to(stored.scores)), published.tables])
+    counts = scheduler.counts(finished)
     recorded, at = metadata_of_runs(finished), finished[0][0].group.evaluation.at
     notes = [f"The policies scored are those stored at {at:,}, not the final ones."] if at else []
     identity = [(str(run.base_folder), run.until, run.evaluation_key) for run, _ in finished]
@@ -68,16 +73,21 @@ def result_of(
         seed=experiment.seed,
         n_sim=experiment.n_sim,
         git_commit=git_commit(experiment.folders[0] if experiment.folders else Path.cwd()),
-        runs=scheduler.counts(finished),
-        agents=recorded["agents"] + published.metadata,
+        runs=counts.model_copy(update={"failed": counts.failed + len(searches.failures)}),
+        agents=recorded["agents"]
+        + [a.model_copy(update={"labelled": published.labelled}) for a in published.metadata],
         envs=[_env_metadata(experiment, env) for env in experiment.tasks],
-        cells=recorded["cells"],
-        failures=recorded["failures"],
+        cells=merged(recorded["cells"]),
+        failures=recorded["failures"] + searches.failures,
+        withheld=recorded["withheld"] + searches.withheld + published.withheld,
         tuning=[TuningMetadata(**study) for study in tuning if "trials" in study],
         notes=[*notes, *_changes_since(finished), *recorded["notes"], *published.notes],
+        protocol=protocol_of(experiment),
         run_folders=_folders(finished, scheduler.store),
+        imported_scores=imported_scores(published.tables.scores),
     )
-    return Result(joined([replace(stored, scores=scores), published.tables]), metadata)
+    own = replace(stored, scores=searches.added_to(scores))
+    return Result(joined([own, published.tables]), with_times(metadata, finished))
 
 
 def _folders(finished: Finished, store: RunStore) -> list[str]:
@@ -108,4 +118,5 @@ def _env_metadata(experiment: Experiment, name: str) -> EnvMetadata:
         train_env=trained,
         eval_env=None if scored == trained else scored,
         normalise=experiment.references.get(name),
+        trained_on=experiment.variants.get(name, [None])[0],
     )

@@ -5,6 +5,7 @@ that takes one of them gets a map of the same file.
 """
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -100,7 +101,11 @@ def draw_figures(analysis: Analysis, result: Json, *tables: pd.DataFrame) -> lis
 
 
 def write_report(
-    analysis: Analysis, charts: list[Any], result: Json, *tables: pd.DataFrame
+    analysis: Analysis,
+    charts: list[Any],
+    figures: dict[str, Path],
+    result: Json,
+    *tables: pd.DataFrame,
 ) -> list[Any]:
     """As for a comparison, with a table of every configuration."""
     whole = result_from(result, analysis.settings, *tables[:1])
@@ -108,7 +113,7 @@ def write_report(
         reported_part(whole, result, *tables),
         _described(whole, analysis.settings),
     )
-    page = report.render_page(reported, analysis, charts, (whole, described))
+    page = report.render_page(reported, analysis, charts, (whole, described), figures)
     record = whole.metadata.model_copy(update={"cells": reported.metadata.cells})
     texts = report.latex_table(analysis), report.markdown_table(analysis)
     return [page, *texts, record.model_dump(mode="json")]

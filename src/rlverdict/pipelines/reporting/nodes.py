@@ -1,5 +1,6 @@
 """The nodes that draw and write. `tables` are the scores, episodes, evaluations and scalars."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -18,10 +19,14 @@ def draw_figures(analysis: Analysis, result: Json, *tables: pd.DataFrame) -> lis
 
 
 def write_report(
-    analysis: Analysis, charts: list[Any], result: Json, *tables: pd.DataFrame
+    analysis: Analysis,
+    charts: list[Any],
+    figures: dict[str, Path],
+    result: Json,
+    *tables: pd.DataFrame,
 ) -> list[Any]:
     """The page, the two tables and `result.json`, which is last so that it marks a whole result."""
     whole = result_from(result, analysis.settings, *tables)
-    page = report.render_page(whole, analysis, charts)
+    page = report.render_page(whole, analysis, charts, figures=figures)
     record = whole.metadata.model_dump(mode="json")
     return [page, report.latex_table(analysis), report.markdown_table(analysis), record]

@@ -8,6 +8,7 @@ from kedro.pipeline import Node, Pipeline
 from rlverdict.pipelines.reporting import nodes
 from rlverdict.pipelines.shape import TABLES
 
+_DRAWN = ["analysis", "charts", "figures"]
 _WRITTEN = ["report", "latex_table", "markdown_table", "result_record"]
 
 
@@ -17,6 +18,6 @@ def reporting(
     return Pipeline(
         [
             Node(draw, ["analysis", "result", *TABLES], ["charts", "figures"], name="draw_figures"),
-            Node(write, ["analysis", "charts", "result", *TABLES], _WRITTEN, name="write_report"),
+            Node(write, [*_DRAWN, "result", *TABLES], _WRITTEN, name="write_report"),
         ]
     )

@@ -1,6 +1,6 @@
 """Learning curves: evaluation returns, training returns and regret, never in one chart."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,6 +19,7 @@ from rlverdict.stats.settings import SUITE
 
 _OPTIMAL = replace(GUIDE, label="optimal", colour="#555555")
 
+Clock = Sequence[tuple[float, float]]
 Curves = Mapping[tuple[str, str], np.ndarray]
 """For each agent and environment, records with the columns of `sample_efficiency`."""
 
@@ -65,7 +66,7 @@ _REGRET = _Kind(
 
 
 def plan_curves(result: Result, analysis: Analysis) -> Iterator[Chart]:
-    by_episodes = _budgets_in_episodes(result)
+    by_episodes = budgets_in_episodes(result)
     evaluations = result.tables.evaluations
     evaluations = evaluations.rename(
         columns={"spent" if by_episodes else "step": "x", "return": "y"}
@@ -115,9 +116,10 @@ def plan_training_chart(
     return _chart(kind, curves, scope.envs(analysis), result, analysis, by_episodes=True)
 
 
-def _budgets_in_episodes(result: Result) -> bool:
+def budgets_in_episodes(result: Result) -> bool:
     """Results made elsewhere have no budget, and only steps can align their curves with ours."""
-    budgets = [agent.budget for agent in result.metadata.agents if agent.budget]
+    budgets = [own.budget for own in result.metadata.agents if own.budget]
+    budgets += [cell.budget for cell in result.metadata.cells if cell.budget]
     outsiders = [agent.name for agent in result.metadata.agents if agent.source]
     tables = (result.tables.evaluations, result.tables.episodes) if outsiders else ()
     if any(table["agent"].isin(outsiders).any() for table in tables):
@@ -152,6 +154,9 @@ def _aggregate(
         cells = table[["agent", "env"]].drop_duplicates()
         if cells["env"].isin(references).sum() < cells["agent"].nunique() * len(references):
             references = {}
+    if scope.has_several_searches(analysis):
+        keys = ["agent", "env", "run"]
+        table = table.merge(analysis.scores[[*keys, "search"]], on=keys, how="left")
     curves = sample_efficiency(
         table,
         analysis.settings,
@@ -199,12 +204,15 @@ def _chart(
 ) -> Chart | None:
     styles, summary = agent_styles(result), analysis.summary
     scores = summary.set_index(["agent", "env"])[kind.columns[0]].dropna().to_dict()
+    # A score from training returns has no place among evaluations.
+    logged = {cell.agent for cell in result.metadata.cells if cell.logged_score}
+    scores = {key: score for key, score in scores.items() if key[0] not in logged}
     optimal = _optimal_returns(result.metadata) if kind is _TRAINING else {}
     x = Axis("Training episodes" if by_episodes else "Environment steps", whole_numbers=True)
-    panels = []
+    clocks, panels = _clocks(result, analysis, "episodes" if by_episodes else "steps"), []
     for env, title in labels(envs, 60).items():
         lines = [
-            _line(style, curves[agent, env], kind)
+            _line(style, curves[agent, env], kind, clocks.get((agent, env), ()))
             for agent, style in styles.items()
             if (agent, env) in curves
         ]
@@ -228,7 +236,8 @@ def _chart(
     rules = dict.fromkeys(mark.style for mark in all_marks if isinstance(mark, ReferenceLine))
     legend = [Key(style, "line") for style in styles.values() if style in drawn]
     caption = (
-        f"{kind.caption} Bands are pointwise bootstrap intervals over runs and test nothing. "
+        f"{kind.caption} Bands are pointwise bootstrap intervals over {scope.units(analysis)} and "
+        "test nothing. "
         "A curve starts when nine in ten of its runs have a value, and goes on while half do."
     )
     if set(rules) - {_OPTIMAL}:
@@ -240,6 +249,19 @@ def _chart(
     return Chart(kind.key, "curves", kind.title, caption, panels, legend, bands if banded else "")
 
 
-def _line(style: Style, curve: np.ndarray, kind: _Kind) -> Line:
+def _clocks(result: Result, analysis: Analysis, unit: str) -> dict[tuple[str, str], Clock]:
+    """By agent and environment. The suite's is the mean of its tasks', if they have one budget."""
+    cells = result.metadata.cells
+    clocks: dict[tuple[str, str], Clock] = {
+        (cell.agent, cell.env): cell.clock[unit] for cell in cells if unit in cell.clock
+    }
+    for agent in scope.agents(analysis) if analysis.suite_envs else ():
+        own = [clocks.get((agent, env)) for env in analysis.suite_envs]
+        if all(own) and np.allclose((tasks := np.array(own))[:, -1, 0], tasks[0, -1, 0], rtol=0.01):
+            clocks[agent, SUITE] = tasks.mean(axis=0).tolist()
+    return clocks
+
+
+def _line(style: Style, curve: np.ndarray, kind: _Kind, clock: Clock) -> Line:
     x, y, low, high = (curve[column].copy() for column in ("x", *kind.columns))
-    return Line(style, x, y, low, high)
+    return Line(style, x, y, low, high, clock=clock)

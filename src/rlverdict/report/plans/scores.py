@@ -44,7 +44,7 @@ def plan_scores_chart(result: Result, analysis: Analysis) -> Chart:
         for cell in summaries[env]:
             agent = cell["agent"]
             if cell["n"]:
-                marks += _runs(runs[agent, env], styles[agent], rows[agent], cell["n"] == 1)
+                marks += run_dots(runs[agent, env], styles[agent], rows[agent], cell["n"] == 1)
             if cell["n"] > 1:
                 marks += summary_mark(cell, "mean", styles[agent], "x", rows[agent] + 0.2)
             marks += _note(cell, rows[agent], brief=len(titles) > 1)
@@ -81,7 +81,7 @@ def summary_mark(
         )
 
 
-def _runs(runs: np.ndarray, style: Style, row: int, alone: bool) -> Iterator[Points]:
+def run_dots(runs: np.ndarray, style: Style, row: float, alone: bool) -> Iterator[Points]:
     """`runs` are the records of one agent and environment that have a score."""
     if len(runs) > _MOST_DOTS:
         ranks = np.linspace(0, len(runs) - 1, _MOST_DOTS).round().astype(int)

@@ -20,7 +20,7 @@ from rlverdict.report.charts import (
 from rlverdict.report.palette import ALARM, agent_styles
 from rlverdict.report.plans.scores import summary_mark
 from rlverdict.report.plans.sweeps import sweep_axis, sweep_values
-from rlverdict.report.words import setting, shorten
+from rlverdict.report.words import choice, shorten
 from rlverdict.results.metadata import AgentMetadata
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
@@ -44,7 +44,7 @@ def plan_sensitivity(
         for env in scope.envs(analysis):
             series = {
                 styles[name]: {
-                    values.index(setting(agent.sweep_values[parameter])): rows[agent.name, env]
+                    values.index(choice(agent.sweep_values[parameter])): rows[agent.name, env]
                     for agent in _neighbours(metadata[chosen[name, env]], grid, parameter)
                 }
                 for name, grid in owners.items()
@@ -71,8 +71,10 @@ def plan_sensitivity(
 def _neighbours(
     best: AgentMetadata, grid: list[AgentMetadata], parameter: str
 ) -> list[AgentMetadata]:
-    held = {**best.sweep_values, parameter: None}
-    return [agent for agent in grid if {**agent.sweep_values, parameter: None} == held]
+    def others(agent: AgentMetadata) -> str:
+        return repr({**agent.sweep_values, parameter: None})
+
+    return [agent for agent in grid if others(agent) == others(best)]
 
 
 def _marks(series: dict[Style, dict[int, dict[Any, Any]]]) -> Iterator[Mark]:

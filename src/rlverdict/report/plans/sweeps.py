@@ -21,7 +21,7 @@ from rlverdict.report.charts import (
 )
 from rlverdict.report.palette import GREY
 from rlverdict.report.plans.scores import summary_mark
-from rlverdict.report.words import labels, setting, shorten
+from rlverdict.report.words import choice, labels, setting, shorten
 from rlverdict.results.metadata import AgentMetadata
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
@@ -79,7 +79,7 @@ def sweep_values(agents: list[AgentMetadata], parameter: str) -> list[str]:
     values = [agent.sweep_values[parameter] for agent in agents]
     if all(isinstance(value, int | float) for value in values):
         values.sort()
-    return list(dict.fromkeys(map(setting, values)))
+    return list(dict.fromkeys(map(choice, values)))
 
 
 def _marks(
@@ -102,7 +102,7 @@ def _marks(
     for offset, members in zip(offsets, series.values(), strict=True):
         own = []
         for agent in members:
-            at = places[setting(agent.sweep_values[parameter])] + offset
+            at = places[choice(agent.sweep_values[parameter])] + offset
             for mark in summary_mark(rows[agent.name], "mean", styles[agent.name], "y", at):
                 (named if agent.name in featured else plain).append(mark)
                 own.append((at, mark.value))

@@ -1,10 +1,23 @@
 """Each study's history and parameter importances."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rlverdict.report.charts import Axis, Bars, Chart, Key, Line, Mark, Panel, Points, Style
+from rlverdict.report import scope
+from rlverdict.report.charts import (
+    Axis,
+    Bars,
+    Chart,
+    Key,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    ReferenceLine,
+    Style,
+)
 from rlverdict.report.palette import GREY, agent_styles
 from rlverdict.report.words import assignments, labels, number, shorten
 from rlverdict.results.metadata import TrialMetadata, TuningMetadata
@@ -12,6 +25,7 @@ from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
 
 _MOST_PARAMETERS = 12
+_CHOSEN = Style("chosen", "#000000", marker="star")
 _RERUN = Style("on further seeds", "#000000", marker="diamond", hollow=True)
 
 
@@ -19,6 +33,9 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
     styles, studies = agent_styles(result), result.metadata.tuning
     if not studies:
         return
+    titles = scope.study_names(result.metadata, {name: s.label for name, s in styles.items()})
+    named = list(zip(studies, titles, strict=True))
+    limits = {unit: _limits(unit, studies) for unit in set(map(_unit, studies))}
     pruned = any(trial.state == "pruned" for study in studies for trial in study.trials)
     rerun = any(trial.confirmed_score is not None for study in studies for trial in study.trials)
     yield Chart(
@@ -32,18 +49,20 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
             + "Failed trials have no score and are counted in the table."
         ),
         panels=[
-            _history(study, styles[study.agent], analysis, _limits(study, studies))
-            for study in studies
+            _history(
+                study, replace(styles[study.agent], label=title), analysis, limits[_unit(study)]
+            )
+            for study, title in named
         ],
         legend=[
             Key(Style("trial", GREY), "point"),
             *[Key(Style("pruned", GREY, hollow=True), "point")] * pruned,
             *[Key(_RERUN, "point")] * rerun,
-            Key(Style("chosen", "#000000", marker="star"), "point"),
+            Key(_CHOSEN, "point"),
             Key(Style("best so far", GREY), "line"),
         ],
     )
-    if explained := [study for study in studies if study.importances]:
+    if explained := [(study, title) for study, title in named if study.importances]:
         yield Chart(
             key="tuning_importances",
             section="tuning",
@@ -52,14 +71,22 @@ def plan_tuning(result: Result, analysis: Analysis) -> Iterator[Chart]:
                 "How much each parameter mattered to the score within the searched ranges. "
                 "With few trials these shares are rough."
             ),
-            panels=[_importances(study, styles[study.agent]) for study in explained],
+            panels=[
+                _importances(study, replace(styles[study.agent], label=title))
+                for study, title in explained
+            ],
         )
 
 
-def _limits(study: TuningMetadata, studies: Sequence[TuningMetadata]) -> tuple[float, float] | None:
+def _unit(study: TuningMetadata) -> tuple[object, ...]:
+    return study.normalised, study.custom_score, study.env
+
+
+def _limits(
+    unit: tuple[object, ...], studies: Sequence[TuningMetadata]
+) -> tuple[float, float] | None:
     """One range for all the studies whose scores have the same unit."""
-    unit = study.normalised, study.custom_score
-    trials = [t for s in studies if (s.normalised, s.custom_score) == unit for t in s.trials]
+    trials = [t for s in studies if _unit(s) == unit for t in s.trials]
     scores = np.array([(trial.score, trial.confirmed_score) for trial in trials], dtype=float)
     scores = scores[np.isfinite(scores)]
     if not len(scores) or not (margin := 0.1 * np.ptp(scores)):
@@ -88,21 +115,20 @@ def _history(
             [trial for trial in scored if trial.state == "pruned"],
             Style("pruned", style.colour, hollow=True),
         ),
-        _trials(
-            [trial for trial in scored if trial.number == study.chosen_trial],
-            Style("chosen", "#000000", marker="star"),
-        ),
     ]
     if finalists := [trial for trial in scored if trial.confirmed_score is not None]:
         confirmed = [
             trial.model_copy(update={"score": trial.confirmed_score}) for trial in finalists
         ]
         marks.append(_trials(confirmed, _RERUN))
+    chosen = [trial for trial in scored if trial.number == study.chosen_trial]
+    marks += [ReferenceLine(replace(_CHOSEN, dash="dot"), "x", study.chosen_trial)]
+    marks += [_trials(chosen, _CHOSEN)]  # last, so that nothing covers it
     score = "Normalised tuning score" if study.normalised else "Tuning score"
     margin = max(0.5, 0.04 * last)
     x = Axis("Trial", limits=(-margin, last + margin), whole_numbers=True)
     y = Axis("Custom score" if study.custom_score else score, limits=limits)
-    return Panel(marks, x, y, style.label)
+    return Panel(marks, x, y, f"{style.label}: trial {study.chosen_trial} chosen")
 
 
 def _trials(trials: Sequence[TrialMetadata], style: Style) -> Points:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from rlverdict.common.wording import counted
+from rlverdict.common.wording import counted, percent
 from rlverdict.report import scope
 from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels, estimate
 from rlverdict.report.words import MISSING, decimals_for, labels, number, shorten
@@ -48,7 +48,7 @@ def summary_table(
         for row in records
     ]
     title = f"{scope.score_name(analysis)} on {shorten(env, LONGEST_NAME)}"
-    caption = f"Brackets hold {scope.level(analysis)} intervals over n runs"
+    caption = f"Brackets hold {scope.level(analysis)} intervals over n {scope.units(analysis)}"
     if is_suite:
         title = f"Normalised score over {len(analysis.suite_envs)} tasks"
         caption += " of each task" + "; a lower optimality gap is better" * (not brief)
@@ -76,7 +76,8 @@ def task_tables(
         group = agents[start : start + size]
         shown = cells[cells["agent"].isin(group)]
         fewest, most = shown["n"].min(), shown["n"].max()
-        runs = f"{f'{fewest} to ' if fewest < most else ''}{counted(most, 'run')}"
+        runs = f"{most:,} {scope.units(analysis)}" if most > 1 else counted(most, "run")
+        runs = f"{fewest} to " * bool(fewest < most) + runs
         of_parts = f" ({part} of {parts})" if parts > 1 else ""
         tables.append(
             Table(
@@ -96,7 +97,7 @@ def task_tables(
 
 def run_ranges(analysis: Analysis) -> Table:
     cells, names = scope.cells(analysis), agent_labels(analysis)
-    share = f"{analysis.settings.tolerance_share:.0%}"
+    share = percent(analysis.settings.tolerance_share)
     rows = [
         [
             names[row["agent"]],
@@ -113,7 +114,9 @@ def run_ranges(analysis: Analysis) -> Table:
         rows,
         [False, False, True, True, True],
         f"With the stated confidence, at least {share} of new runs score within the interval. "
-        "Unlike an interval of the mean, it does not shrink to a point with more runs.",
+        "Unlike an interval of the mean, it does not shrink to a point with more runs."
+        + " With several searches, read a search's mean for a run."
+        * scope.has_several_searches(analysis),
     )
 
 
@@ -137,7 +140,7 @@ def _footnotes(analysis: Analysis, summary: pd.DataFrame, is_suite: bool) -> str
         "Runs were added in batches, so the intervals are descriptive.": (
             analysis.sequential is not None
         ),
-        f"*Fewer than {FEWEST_RUNS} runs: the interval is unreliable.": (
+        f"*Fewer than {FEWEST_RUNS} {scope.units(analysis)}: the interval is unreliable.": (
             summary["unreliable"] & (summary["n"] > 1)
         ).any(),
         "†Surviving runs only.": summary["survivors_only"].any(),

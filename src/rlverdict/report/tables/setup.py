@@ -26,15 +26,17 @@ def compute(result: Result, analysis: Analysis) -> Table:
             [
                 names[agent.name],
                 f"made elsewhere: {agent.source}" if agent.source else agent.agent_class or MISSING,
-                budget(agent) or MISSING,
+                "; ".join(budgets_by_env(cells)) or budget(agent) or MISSING,
                 f"{effort.runs:,}",
                 MISSING if effort.steps is None else f"{effort.steps:,}",
                 MISSING if effort.seconds is None else duration(effort.seconds),
+                MISSING if agent.compile_seconds is None else duration(agent.compile_seconds),
                 _remarks(cells),
             ]
         )
-    header = ["Agent", "Class or source", "Budget per run", "Runs", "Steps", "Time", "Remarks"]
-    numeric = [False, False, True, True, True, True, False]
+    header = ["Agent", "Class or source", "Budget per run", "Runs", "Steps"]
+    header += ["Training", "Compiling", "Remarks"]
+    numeric = [False, False, True, True, True, True, True, False]
     known = [c for c in range(len(header)) if any(row[c] != MISSING for row in rows)]
     return Table(
         "Compute",
@@ -42,9 +44,28 @@ def compute(result: Result, analysis: Analysis) -> Table:
         [[row[c] for c in known] for row in rows],
         [numeric[c] for c in known],
         "Totals are over every configuration and run, and leave out recording and evaluation."
-        if any(agent.effort for agent in result.metadata.agents)
-        else "Totals are over all runs and environments, and leave out tuning and evaluation.",
+        if result.metadata.experiment.get("offpolicy")
+        else "Totals are over all runs and environments, and leave out tuning and evaluation. "
+        "Each worker compiles or loads an agent's code once. Where that has no figure, it is part "
+        "of the training time.",
     )
+
+
+def budgets_by_env(cells: list[GroupMetadata]) -> list[str]:
+    """For one agent's cells; empty if it has one budget for all."""
+    envs_with: dict[str, list[str]] = {}
+    for cell in cells:
+        for unit, amount in (cell.budget or {}).items():
+            envs_with.setdefault(counted(amount, unit.removesuffix("s")), []).append(cell.env)
+    return [f"{amount} on {listed(envs, 3)}" for amount, envs in envs_with.items()]
+
+
+def _wrappers(cell: GroupMetadata) -> str:
+    own = (
+        f"{name} (training only)" if name in cell.training_only else name
+        for name in cell.wrappers or ()
+    )
+    return ", ".join(own)
 
 
 def _remarks(cells: list[GroupMetadata]) -> str:
@@ -77,8 +98,18 @@ def settings(metadata: ResultMetadata) -> Table:
             if rest := assignments({k: v for k, v in values.items() if k not in common}):
                 envs_with.setdefault(rest, []).append(shorten(env, LONGEST_NAME))
         parts = [f"On {listed(envs, None)}: {rest}" for rest, envs in envs_with.items()]
-        rows.append([agent.name, ". ".join(filter(None, [assignments(common), *parts])) or "none"])
-    return Table("Settings", ["Agent", "Hyperparameters, defaults included"], rows, [False, False])
+        chosen = ". ".join(filter(None, [assignments(common), *parts])) or "none"
+        wrapped: dict[str, list[str]] = {}
+        for cell in cells:
+            unknown = "its own" if cell.wrappers is None and cell.logged_score else "none"
+            wrapped.setdefault(_wrappers(cell) or unknown, []).append(
+                shorten(cell.env, LONGEST_NAME)
+            )
+        each = [f"On {listed(envs, None)}: {names}" for names, envs in wrapped.items()]
+        rows.append([agent.name, chosen, ". ".join(each if len(wrapped) > 1 else wrapped)])
+    width = 2 + any(cell.wrappers for cell in metadata.cells)
+    header = ["Agent", "Hyperparameters, defaults included", "Wrappers, innermost first"]
+    return Table("Settings", header[:width], [row[:width] for row in rows], [False] * width)
 
 
 def environments(metadata: ResultMetadata) -> Table:

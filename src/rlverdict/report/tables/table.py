@@ -1,5 +1,6 @@
 """A table, and what its cells have in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,13 +19,16 @@ class Table:
     numeric: list[bool]
     """For each column, whether it is aligned as numbers."""
     caption: str = ""
+    further_rows: Sequence[list[str]] = ()
+    """Those that `first` has left out."""
 
     def first(self, most: int, file: str) -> "Table":
         """At most that many rows, with a pointer to the file that has the rest."""
         if len(self.rows) <= most:
             return self
         rest = f"These are the first {most:,} of {len(self.rows):,} rows; see {file} for the rest."
-        return replace(self, rows=self.rows[:most], caption=f"{self.caption} {rest}".strip())
+        caption = f"{self.caption} {rest}".strip()
+        return replace(self, rows=self.rows[:most], caption=caption, further_rows=self.rows[most:])
 
 
 def agent_labels(analysis: Analysis, longest: int = LONGEST_NAME) -> dict[str, str]:

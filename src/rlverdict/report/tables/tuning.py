@@ -4,7 +4,7 @@ from rlverdict.common.wording import listed
 from rlverdict.report import scope
 from rlverdict.report.tables.scores import score_decimals
 from rlverdict.report.tables.table import LONGEST_NAME, Table, estimate
-from rlverdict.report.words import MISSING, assignments, duration, number, shorten
+from rlverdict.report.words import MISSING, assignments, duration, labels, number, shorten
 from rlverdict.results.metadata import ResultMetadata, TuningMetadata
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
@@ -12,14 +12,19 @@ from rlverdict.stats.selection import held_out_best
 from rlverdict.stats.settings import FEWEST_RUNS, SUITE
 
 
+def named_studies(metadata: ResultMetadata) -> list[tuple[TuningMetadata, str]]:
+    agents = labels((study.agent for study in metadata.tuning), LONGEST_NAME)
+    return list(zip(metadata.tuning, scope.study_names(metadata, agents), strict=True))
+
+
 def tuning_budgets(metadata: ResultMetadata) -> Table:
     rows = []
-    for study in metadata.tuning:
+    for study, name in named_studies(metadata):
         states = [trial.state for trial in study.trials]
         counts = [len(states), states.count("pruned"), states.count("failed"), study.n_fit]
         rows.append(
             [
-                shorten(study.agent, LONGEST_NAME),
+                name,
                 study.sampler,
                 study.pruner,
                 *map(str, counts),
@@ -40,11 +45,11 @@ def tuning_budgets(metadata: ResultMetadata) -> Table:
 
 def tuning_outcomes(metadata: ResultMetadata, analysis: Analysis) -> Table:
     rows = []
-    for study in metadata.tuning:
+    for study, name in named_studies(metadata):
         confirmed = [t.confirmed_score for t in study.trials if t.number == study.chosen_trial]
         rows.append(
             [
-                shorten(study.agent, LONGEST_NAME),
+                name,
                 f"Trial {study.chosen_trial}: {assignments(study.chosen)}",
                 number(study.tuning_score) + " (custom)" * bool(study.custom_score),
                 number(confirmed[0]) if confirmed and confirmed[0] is not None else MISSING,
@@ -56,6 +61,11 @@ def tuning_outcomes(metadata: ResultMetadata, analysis: Analysis) -> Table:
         "so is the score on the further seeds that chose among the finalists. The final score, "
         f"with its {scope.level(analysis)} interval, comes from fresh seeds: quote that one."
     )
+    if scope.has_several_searches(analysis):
+        caption = caption.partition(" The final score")[0] + (
+            " A search's final score is the mean of its own runs, on fresh seeds. Quote the mean "
+            "over the searches."
+        )
     if custom := dict.fromkeys(s.custom_score for s in metadata.tuning if s.custom_score):
         caption += f" A custom score ({listed(custom)}) need not be on the final score's scale."
     header = ["Agent", "Chosen values", "Tuning score", "On further seeds", "Final score"]
@@ -63,19 +73,26 @@ def tuning_outcomes(metadata: ResultMetadata, analysis: Analysis) -> Table:
 
 
 def _final_score(study: TuningMetadata, analysis: Analysis) -> str:
-    envs = [SUITE] if study.normalised else scope.envs(analysis)
+    envs = [SUITE] if study.normalised else [study.env] if study.env else scope.envs(analysis)
     summary = analysis.summary
     everyone = summary[summary["env"].isin(envs)].to_dict("records")
     rows = [row for row in everyone if row["agent"] == study.agent]
     if len(rows) != 1:
         return "see each task" if rows else MISSING
+    if scope.has_several_searches(analysis):
+        runs = analysis.scores[analysis.scores["agent"] == study.agent]
+        runs = runs[
+            runs["search"].isin([study.search]) & (study.normalised | runs["env"].isin(envs))
+        ]
+        means = runs.groupby("env")["normalised" if study.normalised else "score"].mean()
+        return number(means.mean())
     return (
         estimate(rows[0], "mean", score_decimals(everyone))
         + " (survivors)" * rows[0]["survivors_only"]
     )
 
 
-def trials(study: TuningMetadata) -> Table:
+def trials(study: TuningMetadata, name: str) -> Table:
     rows = [
         [
             str(trial.number),
@@ -87,8 +104,7 @@ def trials(study: TuningMetadata) -> Table:
         for trial in study.trials
     ]
     header = ["Trial", "State", "Score", "On further seeds", "Values"]
-    title = f"Every trial of {shorten(study.agent, LONGEST_NAME)}"
-    return Table(title, header, rows, [False, False, True, True, False])
+    return Table(f"Every trial of {name}", header, rows, [False, False, True, True, False])
 
 
 def held_out(result: Result, analysis: Analysis) -> Table:

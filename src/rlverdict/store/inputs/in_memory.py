@@ -27,7 +27,8 @@ from rlverdict.common.errors import UserError
 from rlverdict.common.libraries import is_installed
 from rlverdict.common.wording import listed
 from rlverdict.store.fingerprint import Fingerprint, digest
-from rlverdict.store.inputs import watching
+from rlverdict.store.inputs import activity, watching
+from rlverdict.store.inputs.frames import owner_of
 from rlverdict.store.inputs.values import file_digest
 from rlverdict.store.user_code import forget_modules, used_modules, with_packages
 
@@ -89,6 +90,7 @@ def refuse_differences(
         for name, module in (loaded_before.items() if sources else ())
         if isinstance(module, ModuleType) and vars(module).get("__file__") in sources
         if _users_module(name) is module and name not in keyed
+        if name != "__mp_main__"  # multiprocessing's second name for the running script
     }
     differing = _compare_with_files(modules) or [
         name.replace(":", ".")
@@ -132,7 +134,7 @@ def applied(overrides: Overrides) -> Iterator[None]:
 def _users_module(name: str) -> Any:
     module = sys.modules.get(name)
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-    is_users = file and watching.owner_of(file) == "user" and not is_installed(Path(file))
+    is_users = file and owner_of(file) == "user" and not is_installed(Path(file))
     return module if is_users and name != "__main__" else None
 
 
@@ -174,8 +176,8 @@ def _compare_with_files(modules: Mapping[str, ModuleType]) -> list[str]:
     for name in unknown.keys() - stale:
         _baselines[unknown[name]].imported = fresh[name]
     for file, own in reads.items():
-        watching.loaded.setdefault(file, file_digest(file))
-        watching.credited[file] = own | watching.credited[file]
+        activity.loaded.setdefault(file, file_digest(file))
+        activity.credited[file] = own | activity.credited[file]
     return stale
 
 
@@ -188,7 +190,7 @@ def _is_stale(in_memory: Mapping[str, str], fresh: Mapping[str, str | None]) -> 
 
 def _imported_elsewhere(
     names: Iterable[str], **variables: str
-) -> tuple[dict[str, Any], dict[str, watching.Reads]]:
+) -> tuple[dict[str, Any], dict[str, activity.Reads]]:
     """In a new process, since a second import here might undo what the user has set."""
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
@@ -209,7 +211,7 @@ def _describe_fresh(names: list[str], answer: Path) -> None:
         with suppress(Exception, SystemExit), _files_left_alone(), users_code_from_source():
             modules[name] = importlib.import_module(name)
     digests = {name: dict(_digests(module)) for name, module in modules.items()}
-    answer.write_bytes(pickle.dumps((digests, {f: watching.credited[f] for f in watching.loaded})))
+    answer.write_bytes(pickle.dumps((digests, {f: activity.credited[f] for f in activity.loaded})))
     os._exit(0)  # without waiting for any thread that a module started
 
 

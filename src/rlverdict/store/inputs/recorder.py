@@ -14,6 +14,8 @@ from rlverdict.common.wording import listed
 from rlverdict.store import revisions
 from rlverdict.store.identity import Identity
 from rlverdict.store.inputs import watching
+from rlverdict.store.inputs.activity import Activity, Reads, credited, loaded
+from rlverdict.store.inputs.frames import owner_of
 from rlverdict.store.inputs.values import (
     Input,
     Project,
@@ -22,7 +24,6 @@ from rlverdict.store.inputs.values import (
     folder_digest,
     library_digest,
 )
-from rlverdict.store.inputs.watching import Activity, Reads, credited, loaded, owner_of
 from rlverdict.store.user_code import file_of, imports_of, used_modules
 
 # The code that this process runs is the code that it loaded first.

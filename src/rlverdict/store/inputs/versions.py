@@ -19,6 +19,8 @@ class InputsRecord(Record):
     name: str
     """What the work is stored as, which for work from release 1 is not the record's own name."""
     inputs: list[Input]
+    is_sound: bool = False
+    """It is known to be free of the faults in `engine/outdated.py`."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Version:
     changed: tuple[str, ...] = ()
     """For a new version, what has changed since the one before."""
     is_new: bool = True
+    is_sound: bool = True
+    fault: str = ""
+    """For a new version, what was wrong with the one before."""
 
     def recorded(self, root: Path) -> frozenset[Input]:
         record = read_record(InputsRecord, root / self.record)
@@ -41,9 +46,10 @@ class Version:
         record = read_record(InputsRecord, root / self.record)
         stored = set(record.inputs if record else ())
         known = stored.difference(withdrawn).union(self.inputs, inputs)
-        if record is None or known != stored:
+        if record is None or known != stored or not record.is_sound:
             in_order = sorted(known, key=repr)
-            write_record(root / self.record, InputsRecord(name=self.name, inputs=in_order))
+            record = InputsRecord(name=self.name, inputs=in_order, is_sound=True)
+            write_record(root / self.record, record)
 
 
 def choose_version(
@@ -51,8 +57,10 @@ def choose_version(
     place: PurePosixPath,
     checker: Checker,
     holds_work: Callable[[str], bool] = lambda name: False,
+    fault: Callable[[], str | None] = lambda: None,
 ) -> Version:
-    """The latest version of `place` whose inputs are unchanged, or else a new one."""
+    """The latest version of `place` whose inputs are unchanged, or else a new one. `fault` says
+    what may be wrong with work that an earlier release stored."""
     chosen = None
     changed: tuple[str, ...] = ()
     for number in count(1):
@@ -60,11 +68,15 @@ def choose_version(
         path = place.parent / "inputs" / f"{name}.json"
         record = read_record(InputsRecord, root / path)
         if record is None and not ((root / path).exists() or holds_work(name)):
+            if chosen and not chosen.is_sound and (reason := fault()):
+                return Version(name, path, fault=reason)
             return chosen or Version(name, path, changed=changed)
         # Another command may have written both just now.
         record = record or read_record(InputsRecord, root / path)
         if record is None:
             changed = (f"the record {root / path}",)
         elif not (changed := tuple(checker.changed(record.inputs))):
-            chosen = Version(record.name, path, frozenset(record.inputs), is_new=False)
+            chosen = Version(
+                record.name, path, frozenset(record.inputs), (), False, record.is_sound
+            )
     raise AssertionError

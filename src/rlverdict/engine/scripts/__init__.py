@@ -1,0 +1,1 @@
+"""Agents that are programs of their own: starting one, and reading what it logged."""

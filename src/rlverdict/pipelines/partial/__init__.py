@@ -1,0 +1,1 @@
+"""A report of the runs that have finished so far."""

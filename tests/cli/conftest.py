@@ -1,0 +1,1 @@
+from tests.engine.study import study  # noqa: F401  (a fixture)
