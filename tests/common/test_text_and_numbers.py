@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from rlverdict.common.numbers import parse_number, unquote_numbers
 from rlverdict.common.text import decode_text
+from rlverdict.common.wording import duration
 
 
 @pytest.mark.parametrize(
@@ -51,3 +52,19 @@ def test_text_is_the_same_however_it_was_saved(encoding, line_end):
 def test_bytes_that_are_no_text_are_refused():
     with pytest.raises(UnicodeDecodeError):
         decode_text(b"\x81\x8d\xff")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        (0.004, "under 0.01 s"),
+        (0.123, "0.12 s"),
+        (99.9, "100 s"),
+        (150, "2.5 min"),
+        (45 * 60, "45 min"),
+        (3 * 3600, "3.0 h"),
+        (12 * 86_400, "12 days"),
+    ],
+)
+def test_a_duration_is_given_in_a_fitting_unit(seconds, text):
+    assert duration(seconds) == text

@@ -69,8 +69,9 @@ def test_entries_are_never_merged_except_by_an_anchor(settings):
     assert acrobot["learning_rate"] == 2.5e-4 and "learning_rate_schedule" not in acrobot
     assert acrobot["policy"] == "MlpPolicy"
     default = {"init_kwargs": {}, "budget": {"steps": 1000}, "wrappers": []}
-    assert settings("Pendulum-v1") == default
-    with pytest.warns(match="an entry for CartPole-v1 but none for CartPole-v0"):
+    with pytest.warns(match="no entry for Pendulum-v1, which therefore gets the entry `default`"):
+        assert settings("Pendulum-v1") == default
+    with pytest.warns(match="no entry for CartPole-v0.*Did you mean 'CartPole-v1'"):
         assert settings("CartPole-v0") == default
 
 

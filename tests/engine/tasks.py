@@ -410,3 +410,47 @@ class Loner(Plays):
         env.reset()
         env.step(1)
         return {}
+
+
+class Ramp(Corridor):
+    """A reset may say how far along it starts."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = (options or {}).get("start", 0)
+        return self.shown(0), {}
+
+
+class StartsLate(gym.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed, options={"start": 6})
+
+
+class MovesAhead(gym.Wrapper):
+    """A curriculum that edits the task, and watches the steps."""
+
+    def reset(self, **kwargs):
+        _, info = self.env.reset(**kwargs)
+        self.unwrapped.t = 6
+        return self.unwrapped.shown(0), info
+
+    def step(self, action):
+        self.latest = self.env.step(action)
+        return self.latest
+
+
+class Enriches(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.core = env.unwrapped
+
+    def reset(self, **kwargs):
+        self.core.pay = 50
+        return self.env.reset(**kwargs)
+
+
+class ShowsPay(gym.ObservationWrapper):
+    """Only reads the task, and shows 1 where that pays."""
+
+    def observation(self, observation):
+        return np.array([self.unwrapped.pay > 0], np.float32)

@@ -106,6 +106,20 @@ def test_only_wrappers_of_the_task_reach_scores_and_curves(run, wrappers, factor
     assert not done.withheld
 
 
+@pytest.mark.parametrize("name", ["StartsLate", "MovesAhead", "Enriches"])
+def test_a_curriculum_shapes_training_and_not_the_score(run, name):
+    done = run(
+        env("Ramp"), agents={"plain": PLAYS, "eased": PLAYS | {"wrappers": [f"tasks.{name}"]}}
+    )
+    assert (done.scores, done.withheld) == ([8, 8], [])
+    assert done.curve[-1] == (400 if name == "Enriches" else 2)
+
+
+def test_a_wrapper_that_reads_the_task_for_its_observations_stays(run):
+    own = {"wrappers": [{"constructor": "tasks.ShowsPay", "role": "training"}]}
+    assert run(env(), agents={"a": GAUGED | own}).scores == [8]
+
+
 def test_a_random_wrapper_is_not_taken_for_one_that_learns(run):
     assert run(env("Corridor", "Jitter")).scores == pytest.approx([48], abs=0.01)
 
@@ -278,6 +292,14 @@ def test_no_winner_is_named_across_two_tasks(run, key):
     assert withheld.agents == ["a", "b"]
     assert "Corridor(pay=2)" in withheld.reason
     assert not run(env(), agents={"a": PLAYS, "b": other | {"same_task": True}}).withheld
+
+
+@pytest.mark.parametrize("key", ["eval_env", "eval_envs"])
+def test_same_task_does_not_skip_another_task_for_scoring(run, key):
+    agents = {"a": PLAYS, "b": PLAYS | {"train_env": env("Ramp"), "same_task": True}}
+    with pytest.raises(UserError, match=r"agents\.b.*not on .*Corridor\(pay=2\)"):
+        run(env(), agents=agents, **{key: env(pay=2) if key == "eval_env" else {"x": env(pay=2)}})
+    assert run(env(), agents=agents, eval_env=env()).scores == [8, 8]
 
 
 def test_compare_policies_names_no_winner_across_two_tasks(tmp_path):

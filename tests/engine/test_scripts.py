@@ -200,6 +200,28 @@ def test_a_log_that_was_left_beside_the_experiment_is_not_overwritten(lab):
     assert lab.run({"command": COMMAND + " {out}/old.csv"}).scores == [3]
 
 
+def test_a_model_that_was_left_beside_the_experiment_is_not_overwritten(lab):
+    (lab.folder / "model.pt").write_text("precious")
+    (lab.folder / "train.py").write_text(TRAIN + 'open(rest[0], "w").write("new")')
+    assert "{out}/model.pt" in lab.run({"command": COMMAND + " model.pt"}).failures[0].message
+    assert (lab.folder / "model.pt").read_text() == "precious"
+
+
+def test_the_experiments_returns_do_not_relabel_a_scripts_tag(lab):
+    keys = {"others": {"random": None}, "train_env": "CartPole-v1", "returns": "evaluation"}
+    done = lab.run({"logs": {"tag": "episode_return"}}, **keys)
+    assert "scores of mine are training returns" in done.withheld[0].reason
+
+
+@pytest.mark.parametrize(("logged", "is_one_run"), [("step % 70", True), ("-200", False)])
+def test_a_script_that_ignores_its_seed_names_no_winner(lab, logged, is_one_run):
+    varied = "float(level) * helper.GAIN + int(seed) % 1000 * 1e-6"
+    (lab.folder / "train.py").write_text(TRAIN.replace(varied, logged))
+    assert ["use its seed" in each.reason for each in lab.run(n_fit=2).withheld] == [
+        True
+    ] * is_one_run
+
+
 def test_an_early_evaluation_is_not_taken_for_the_final_score(lab):
     early = 'open("eval.csv", "w").write("step,eval_return\\n0,1\\n")'
     (lab.folder / "train.py").write_text(TRAIN + early)

@@ -50,6 +50,11 @@ def test_variants_score_the_same_policies_without_training(run):
     assert done.agents[0].effort.steps == 2 * 56
 
 
+def test_training_returns_are_not_passed_off_as_a_variants(run):
+    with pytest.raises(UserError, match=r"eval_envs.*returns: training"):
+        run(env(), eval_envs={"rich": env(pay=2)}, returns="training")
+
+
 def test_variants_of_a_suites_task_train_once(run):
     variants = {"eval_envs": {"x": env(pay=2), "y": env(pay=3)}}
     done = run(envs={"a": env() | variants, "b": env()})
@@ -74,6 +79,11 @@ def test_a_zoo_entry_lies_beneath_the_files_own_settings(tmp_path):
     assert (pole.budget.steps, arm.budget.steps) == (100_000, 9)
     assert (pole.recipe.init_kwargs["n_steps"], pole.recipe.init_kwargs["gamma"]) == (64, 0.9)
     assert arm.recipe.init_kwargs["gamma"] == 0.8
+    (tmp_path / "study.yml").write_text(
+        "train_env: {constructor: gymnasium.make, params: {id: Acrobot-v1}}\n"
+        "agents: {ppo: {zoo: ppo.yml}}"
+    )
+    assert groups_of(load_experiment(tmp_path / "study.yml"))[0].budget.steps == 700
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlverdict.envs import Chain, FiniteMDP, FourRoom, GridWorld, NRoom
+from rlverdict.envs.finite_mdp import SparseTransitions
 from rlverdict.envs.tables import optimal_return
 
 LEFT, RIGHT, UP, DOWN = range(4)
@@ -75,6 +76,13 @@ def test_draws_at_the_edges_never_reach_an_impossible_state(draw, state):
     env = FiniteMDP(np.zeros((4, 1)), [[row]] * 4, row)
     env.np_random = FixedDraw()
     assert env.reset()[0] == env.step(0)[0] == state
+
+
+@pytest.mark.parametrize("beyond", [-1, 2])
+def test_a_sparse_transition_stays_among_the_states(beyond):
+    P = SparseTransitions(np.array([0, 1]), np.array([0, 0]), np.array([1, beyond]), np.ones(2))
+    with pytest.raises(ValueError, match="next states run from 0 to 1"):
+        FiniteMDP(np.zeros((2, 1)), P)
 
 
 def test_the_tables_cannot_be_edited_in_vain():

@@ -252,11 +252,18 @@ def test_renumbering_never_pairs_one_seed_with_another(tmp_path):
     def paired(first):
         rows = [(a, k + start, k) for a, start in (("a", 0), ("b", first)) for k in range(4)]
         path = write(tmp_path / "x.csv", lines(["agent", "seed", "score"], rows))
-        return read_results(Source.parse({"source": path}), paired=True).tables.scores
+        return read_results(Source.parse({"source": path}), matched_within=["env"]).tables.scores
 
     assert len(paired(0)) == len(paired(10)) == 8
     with pytest.raises(UserError, match="those of b differ"):
         paired(1)
+
+
+def test_a_result_in_a_later_format_is_not_called_damaged(tmp_path):
+    write(tmp_path / "scores.csv", "agent,env,run,score\na,x,0,1\n")
+    write(tmp_path / "result.json", '{"format_version": 2, "name": {"short": "x"}}')
+    with pytest.raises(UserError, match=r"result\.json is in format 2.*Upgrade"):
+        read_results(Source.parse({"source": tmp_path}))
 
 
 def test_our_own_result_keeps_what_limits_its_verdicts(tmp_path):
@@ -271,3 +278,31 @@ def test_our_own_result_keeps_what_limits_its_verdicts(tmp_path):
     found = read_results(Source.parse({"source": path, "rename": {"Ant*": "ant"}}))
     assert not found.labelled and found.references == {"ant": (0, 9)}
     assert "until a verdict" in " ".join(found.notes)
+
+
+def test_a_further_score_is_of_the_episodes_that_make_the_score(tmp_path):
+    rows = [("a", 0, k, 1, int(k < 100)) for k in range(1, 101)]
+    path = write(tmp_path / "x.csv", lines(["agent", "seed", "episode", "return", "won"], rows))
+    scores = read_results(Source.parse({"source": path}), ["won"]).tables.scores
+    assert scores["won"].tolist() == [0.9]
+
+
+def test_episodes_without_a_return_at_the_end_are_pointed_out(tmp_path):
+    rows = [("a", seed, k, "" if seed and k > 15 else k) for seed in (0, 7) for k in range(1, 21)]
+    path = write(tmp_path / "x.csv", lines(["agent", "seed", "episode", "return"], rows))
+    assert "were scored on earlier ones: a 7." in notes(path)
+
+
+def test_a_run_that_left_no_log_is_pointed_out_when_files_are_chosen(tmp_path):
+    write(tmp_path / "ppo/seed_0/eval.csv", "step,eval_return\n10,1\n20,2\n")
+    write(tmp_path / "ppo/seed_1/stderr.txt", "Traceback")
+    assert "no results were skipped: ppo/seed_1" in notes(tmp_path, files="*eval.csv")
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_pairing_runs_of_other_seeds_is_pointed_out(tmp_path, first):
+    for agent, start in (("a2c", 1), ("td3", first)):
+        for seed in range(start, start + 3):
+            write(tmp_path / agent / f"seed_{seed}/progress.csv", "step,eval_return\n1,1\n2,2\n")
+    found = read_results(Source.parse({"source": tmp_path}), matched_within=["env"])
+    assert ("their seeds differ: td3" in " ".join(found.notes)) == (first == 2)

@@ -110,3 +110,28 @@ def test_a_column_that_tells_training_from_evaluation(tmp_path, column, word):
 def test_cleanrls_final_evaluation_counts_episodes_as_steps(tmp_path):
     events(tmp_path / "events.out.tfevents.1", [("eval/episodic_return", k, k) for k in range(10)])
     assert run(tmp_path, tag="eval/episodic_return").score == 4.5
+
+
+def test_one_tag_in_a_training_and_an_evaluation_folder_is_two_curves(tmp_path):
+    events(tmp_path / "logs/train/events.out.tfevents.1", [("reward", *point) for point in POINTS])
+    later = [("reward", step, 400.0) for step in (100, 200)]
+    events(tmp_path / "logs/eval/events.out.tfevents.2", later)
+    assert (run(tmp_path).score, run(tmp_path).kind) == (400, "evaluation")
+    assert run(tmp_path, returns="training").score == 19.5
+    assert run(tmp_path, tag="reward", returns="training").score == 19.5
+    (tmp_path / "logs/eval").rename(tmp_path / "logs/greedy")
+    assert "both hold 'reward'" in complaint(tmp_path)
+
+
+def test_a_restart_within_a_log_replaces_the_steps_that_it_repeats(tmp_path):
+    def logged(points):
+        write(tmp_path / "log.csv", "step,eval_return\n" + "".join(f"{s},{v}\n" for s, v in points))
+
+    logged([*POINTS, (170, -1), (180, -2)])
+    assert (run(tmp_path).score, len(run(tmp_path).evaluations)) == (-2, 18)
+    assert "after a restart" in run(tmp_path).notes[0]
+    logged(POINTS * 2)
+    assert "starts again at step 10" in complaint(tmp_path)
+    for order in (POINTS[::-1], [*POINTS[:18], POINTS[19], POINTS[18]]):
+        logged(order)
+        assert (run(tmp_path).score, len(run(tmp_path).evaluations)) == (20, 20)

@@ -1,8 +1,10 @@
 """`analyse` and `check` on results made elsewhere, from end to end."""
 
+import json
+
 import pytest
 
-from rlverdict.project.request import is_foreign
+from rlverdict.project.request import is_foreign, read_request
 from tests.importers.reading import write
 from tests.pipelines.studies import write_study
 
@@ -41,3 +43,17 @@ def test_our_own_output_is_analysed_beside_its_result(project):
 def test_a_users_own_frame_skip_is_ours_only_beside_a_source():
     assert is_foreign("frame_skip", has_source=False)
     assert not is_foreign("frame_skip", has_source=True)
+
+
+def test_our_own_result_is_judged_as_it_was_unless_told_otherwise(tmp_path):
+    stated = {"lower_is_better": True, "alpha": 0.01, "baseline": "B", "score": "curve_average"}
+    write(tmp_path / "costs/scores.csv", TABLE)
+    write(tmp_path / "costs/result.json", json.dumps({"experiment": {"statistics": stated}}))
+
+    def settings(**given):
+        found = read_request({"source": tmp_path / "costs", **given}, [], tmp_path).subject
+        return [getattr(found.statistics, key) for key in stated]
+
+    assert settings() == [True, 0.01, "B", "final"]
+    assert settings(statistics={"alpha": 0.1}) == [True, 0.1, "B", "final"]
+    assert settings(agents="A") == [True, 0.05, None, "final"]

@@ -32,6 +32,12 @@ def test_check_stores_nothing_and_says_what_is_left(study):
     assert "Every run is stored already." in study.run("check")
 
 
+def test_check_counts_a_run_once_however_many_environments_score_it(project):
+    variants = "eval_envs: {x: {constructor: bidding.Pays}, y: {constructor: bidding.Pays}}"
+    write_study(project, {"a": {}}, variants)
+    assert "on 2 workers" in project.run("check", n_jobs=8, launcher="joblib")
+
+
 def test_check_finds_a_fault_in_the_first_steps(study):
     printed = study.run("check", exit_code=1, **{"train_env.params.scale": ".nan"})
     assert "agents.a: a few steps on Pays raised" in printed

@@ -205,3 +205,25 @@ def test_the_methods_name_the_side_of_the_threshold_that_was_counted(are_costs, 
     low, high = (dict.fromkeys("xy", level + noise(0, 5) / 99) for level in (0.1, 0.9))
     found = with_metric(frame(a=low, b=high), settings={"lower_is_better": are_costs}, below=0.5)
     assert f"scored {side} a normalised score of 0.5" in found.methods
+
+
+def test_steps_to_refuses_agents_that_were_rarely_evaluated_at_one_step():
+    table = curves(TIMES)
+    table["step"] += (table["agent"] == "b") & table["step"].between(20, 90)
+    with pytest.raises(UserError, match="share 2 evaluation steps"):
+        with_metric(TIMES, table, steps_to=1)
+
+
+@pytest.mark.parametrize(("floor", "is_noted"), [(0, True), (-900, False)])
+def test_a_floor_that_rewards_diverging_is_pointed_out(floor, is_noted):
+    scores = frame(a=[np.nan, -200, -210, -190, -205], b=[-200, -201, -202, -203, -204])
+    found = analyse(scores, quick(floor=floor))
+    assert ("diverging can pay" in " ".join(found.notes)) == is_noted
+
+
+def test_a_published_run_is_set_against_our_runs_and_not_our_searches():
+    scores = frame(a=[90, 110] * 10).assign(search=np.arange(20) // 4)  # each search averages 100
+    reported = [{"agent": "a", "mean": 113, "n": 1, "source": "x"}]
+    [found] = analyse(scores, quick(reported=reported)).reproduction.itertuples()
+    assert found.outcome == "within"
+    assert found.high == approx(-13 + stats.t.ppf(0.975, 4) * 10 * np.sqrt(20 / 19))

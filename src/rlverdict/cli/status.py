@@ -11,7 +11,7 @@ import click
 
 from rlverdict.cli.command import Command
 from rlverdict.common.errors import UserError
-from rlverdict.common.wording import clipped, counted
+from rlverdict.common.wording import clipped, counted, duration
 
 if TYPE_CHECKING:
     from rlverdict.results.status import Status
@@ -55,9 +55,10 @@ def _lines(output_dir: Path, name: str, said: "Status") -> Iterator[str]:
     is_alive, now = said.ending is None and _is_held(lock), time.time()
     tally = {(g.agent, g.env): Counter({s: getattr(g, s) for s in STATES}) for g in said.groups}
     if is_alive:
-        yield f"{name}: {said.stage} has been running for {_span(now - said.started)}."
+        yield f"{name}: {said.stage} has been running for {duration(now - said.started)}."
     else:
-        yield f"{name}: {said.stage} {_ENDINGS.get(said.ending)} {_span(now - said.updated)} ago."
+        since = duration(now - said.updated)
+        yield f"{name}: {said.stage} {_ENDINGS.get(said.ending)} {since} ago."
         _bring_up_to_date(tally, said, output_dir)
     total = sum(tally.values(), Counter[str]())
     if len(tally) > _MOST_ROWS:
@@ -86,7 +87,7 @@ def _time_left(said: "Status", now: float) -> str:
     scope = " for this batch of trials; more, and the final runs, follow" * said.is_tuning
     guess = ", if the agents that have not begun are as fast as the others" * said.is_guess
     left = max(said.seconds_left - (now - said.updated), 1)
-    return f"Time remaining: about {_span(left)}{scope}{guess}."
+    return f"Time remaining: about {duration(left)}{scope}{guess}."
 
 
 def _bring_up_to_date(tally: Tally, said: "Status", output_dir: Path) -> None:
@@ -124,10 +125,3 @@ def _is_held(lock: Path) -> bool:
             return False
     except (Timeout, PermissionError):  # in another user's folder, its own word must do
         return True
-
-
-def _span(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.{int(seconds < 10 * length)}f} {unit}"
-    return f"{max(seconds, 0):.0f} s"

@@ -1,4 +1,4 @@
-"""Counts, shares and lists as they read in a sentence."""
+"""Counts, shares, times and lists as they read in a sentence."""
 
 from collections.abc import Iterable
 
@@ -23,6 +23,15 @@ def percent(share: float) -> str:
 def rate(share: float) -> str:
     """An estimated share to two digits, so that a small one never reads as 0%."""
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.{int(seconds < 10 * length)}f} {unit}"
+    if seconds < 0.01:
+        return "under 0.01 s"
+    return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
 def clipped(text: str, most: int) -> str:

@@ -1,9 +1,10 @@
-"""What must be known of the built-in agents without importing them, which may load torch."""
+"""The built-in agents by name. Importing one may load torch, so most is known without that."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from rlverdict.agents.registry import BUILT_IN_AGENTS
+from rlverdict.agents.sb3.detection import import_with_extra
 
 OTHER_SPELLINGS: Mapping[str, Mapping[str, str]] = {
     "a2c": {"ent_coef": "entr_coef"},
@@ -29,6 +30,11 @@ def built_in_name(agent_class: Any) -> str | None:
         return None
     wanted = _folded(name.rpartition(".")[2]).removesuffix("agent")
     return next((short for short in BUILT_IN_AGENTS if _folded(short) == wanted), None)
+
+
+def agent_class_named(agent_class: Any) -> Any:
+    """Imports it, whether it is named by its short or its dotted name."""
+    return import_with_extra(BUILT_IN_AGENTS.get(built_in_name(agent_class) or "", agent_class))
 
 
 def _folded(name: str) -> str:

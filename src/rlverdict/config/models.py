@@ -173,6 +173,9 @@ class Experiment(FrozenModel):
                     "does not go with this task's `normalise` or `eval_env`, or with `offpolicy`."
                 )
                 raise SettingError(key, f"{problem} Remove one.")
+            if self.returns == "training":
+                problem = "`returns: training` takes every score from where the agent trained."
+                raise SettingError(key, f"{problem} Remove one of the two.")
             for agent, spec in self.agents.items():
                 if spec.command or spec.on(name).eval_env:
                     why = "is a script, which scores itself" if spec.command else "has an eval_env"

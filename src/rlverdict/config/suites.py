@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlverdict.agents.registry import BUILT_IN_AGENTS
-from rlverdict.agents.sb3.detection import import_with_extra, is_algorithm
+from rlverdict.agents.sb3.detection import is_algorithm
 from rlverdict.common.errors import SettingError, UserError, did_you_mean
 from rlverdict.common.wording import listed
 from rlverdict.config.agent import BUDGET_ARGUMENTS
-from rlverdict.config.built_ins import built_in_name
+from rlverdict.config.built_ins import agent_class_named
 from rlverdict.config.environment import TaskSpec
 from rlverdict.config.models import Experiment
 from rlverdict.envs.simulators import STEP_LIMIT
@@ -154,7 +153,7 @@ def suite_defaults(suite: str, agent_class: Any) -> dict[str, Any]:
 def _settings_of(agent_class: Any) -> set[str]:
     """Of a deep agent, which may be a user's subclass."""
     with suppress(UserError):  # the checks before training will name it
-        cls = import_with_extra(BUILT_IN_AGENTS.get(built_in_name(agent_class) or "", agent_class))
+        cls = agent_class_named(agent_class)
         if is_algorithm(cls):
             from rlverdict.agents.sb3.adapter import SB3Settings
             from rlverdict.agents.sb3.arguments import parameters_of_algorithm

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rlverdict.agents.budget import Budget
-from rlverdict.agents.registry import BUILT_IN_AGENTS
-from rlverdict.agents.sb3.detection import import_with_extra, is_algorithm
+from rlverdict.agents.sb3.detection import is_algorithm
 from rlverdict.common.errors import SettingError, UserError, did_you_mean, under_key
 from rlverdict.common.numbers import parse_number
 from rlverdict.common.wording import listed
-from rlverdict.config.built_ins import built_in_name
+from rlverdict.config.built_ins import agent_class_named
 from rlverdict.config.document import Section, located, plain
 from rlverdict.config.environment import Component, EnvSpec, short_name
 from rlverdict.config.yaml_file import read_yaml
@@ -83,13 +82,8 @@ def _entry_name(entries: Section, env_id: str, file: Path) -> str:
     if "default" not in entries:
         hint = did_you_mean(env_id, map(str, entries))
         raise UserError(f"{file}: there is no entry for {env_id}, and no `default`. {hint}".strip())
-    for other in (o for o in entries if str(o).rpartition("-v")[0] == env_id.rpartition("-v")[0]):
-        if "-v" in env_id:
-            warnings.warn(
-                f"{file.name} has an entry for {other} but none for {env_id}, "
-                "which therefore gets the entry `default`.",
-                stacklevel=1,
-            )
+    problem = f"{file.name} has no entry for {env_id}, which therefore gets the entry `default`."
+    warnings.warn(f"{problem} {did_you_mean(env_id, map(str, entries))}".strip(), stacklevel=1)
     return "default"
 
 
@@ -203,7 +197,7 @@ def _class_unless_sb3(agent_class: Any) -> Any:
     """None for an algorithm of Stable-Baselines3, which is not imported just to learn that."""
     if str(agent_class).startswith(("stable_baselines3.", "sb3_contrib.")):
         return None
-    cls = import_with_extra(BUILT_IN_AGENTS.get(built_in_name(agent_class) or "", agent_class))
+    cls = agent_class_named(agent_class)
     if not (is_algorithm(cls) or hasattr(cls, "Settings")):
         raise UserError("only a built-in agent or a Stable-Baselines3 class can take it.")
     return None if is_algorithm(cls) else cls

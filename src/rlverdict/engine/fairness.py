@@ -11,11 +11,12 @@ from rlverdict.common.numbers import unquote_numbers
 from rlverdict.config import tasks
 from rlverdict.config.command import placeholders
 from rlverdict.config.environment import EnvSpec
+from rlverdict.engine.group_envs import task_digest
 from rlverdict.engine.jobs.job import Outcome
 from rlverdict.results.metadata import Withheld
 from rlverdict.store.fingerprint import KeyFingerprint, digest
 from rlverdict.store.records import Scores
-from rlverdict.store.run_tables import EPISODES
+from rlverdict.store.run_tables import EPISODES, read_columns
 from rlverdict.store.runs import RunGroup
 
 
@@ -46,8 +47,17 @@ def _dependence(group: RunGroup, outcomes: Sequence[Outcome]) -> str | None:
     if group.is_built_here or len(outcomes) < 2:
         return None
     logs = {(o.stored.manifest.checksums[EPISODES], repr(o.scores)) for o in outcomes if o.stored}
-    if len(logs) == 1 and "seed" not in placeholders(group.recipe.script.command):  # type: ignore[union-attr]
-        return f"Every run of {group.agent} logged the same, so they are one run. Pass it {{seed}}."
+    if len(logs) != 1:
+        return None
+    problem = f"Every run of {group.agent} logged the same, so they are one run."
+    if "seed" not in placeholders(group.recipe.script.command):  # type: ignore[union-attr]
+        return f"{problem} Pass it {{seed}}."
+    # Runs that never learn may all log one and the same return, whatever their seeds.
+    returns = read_columns(next(o.stored.path for o in outcomes if o.stored) / EPISODES)["return"]
+    evaluated = (r for o in outcomes[:1] if o.scores for p in o.scores.policies for r in p.returns)
+    if max(len(set(returns)), len(set(evaluated))) > 1:
+        cure = "If nothing in it is random, give the environment deterministic: true."
+        return f"{problem} Have the script use its seed. {cure}"
     return None
 
 
@@ -60,7 +70,7 @@ def _of_pairs(
         return group.recipe.env if scored[group][0].kind == "training" else group.evaluation.env
 
     spelling = cache(lambda group: digest(KeyFingerprint().of(played_on(group))))
-    task = cache(lambda group: digest(KeyFingerprint().of(tasks.definition(played_on(group)))))
+    task = cache(lambda group: task_digest(played_on(group)))
     longest = cache(lambda group: _longest_episode(scored[group]))
 
     def reason(a: RunGroup, b: RunGroup) -> str | None:
@@ -152,5 +162,6 @@ def _of_kinds(training: RunGroup, other: RunGroup) -> str:
     return (
         f"The scores of {training.agent} are training returns, exploration included, and those of "
         f"{other.agent} are evaluation returns. To score all agents by their last training "
-        "episodes, add `returns: training` to the experiment."
+        "episodes, add `returns: training` to the experiment. For a script, `logs: {tag, returns}` "
+        "says which returns are read, and of which kind they are."
     )

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import gymnasium as gym
 
-from rlverdict.common.errors import under_key
+from rlverdict.common.errors import UserError, under_key
 from rlverdict.common.numbers import unquote_numbers
 from rlverdict.config import tasks
 from rlverdict.config.agent import AgentSpec
 from rlverdict.config.environment import EnvSpec, TaskSpec
 from rlverdict.config.models import Experiment
+from rlverdict.store.fingerprint import KeyFingerprint, digest
 from rlverdict.store.runs import RunGroup
 
 
@@ -30,6 +31,11 @@ def environments_of(
             scored = target or shared
         elif tasks.is_a_view_of(trained, shared) or (target and not agent.same_task):
             trained, scored = tasks.seen_by_agent(trained, shared, target or shared)
+        elif target and not agent.eval_env and task_digest(target) != task_digest(shared):
+            raise UserError(
+                f"with same_task it would be scored here, and not on {target.describe()}. Give the "
+                "agent its own view of that as its eval_env, or write its view as `wrappers`."
+            )
         else:
             scored, target = trained, None
     if agent.eval_env:
@@ -40,6 +46,11 @@ def environments_of(
         eval_key = train_key
     unnamed = (each.model_copy(update={"name": None}) for each in (trained, scored))
     return list(zip(unnamed, (train_key, eval_key), strict=True))
+
+
+def task_digest(env: EnvSpec) -> str:
+    """Equal for two views of one task."""
+    return digest(KeyFingerprint().of(tasks.definition(env)))
 
 
 def with_one_horizon(experiment: Experiment, groups: list[RunGroup]) -> list[RunGroup]:

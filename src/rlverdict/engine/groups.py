@@ -179,7 +179,9 @@ def _with_standard_settings(
         from rlverdict.config.zoo import zoo_settings
 
         with under_key("zoo"):
-            entry = zoo_settings(agent.zoo, task.id or task.label, cls, task.environment())
+            env_id = task.id or task.params.get("id") or task.params.get("env_id")
+            env_id = env_id if isinstance(env_id, str) else task.label
+            entry = zoo_settings(agent.zoo, env_id, cls, task.environment())
         layers.append(entry["init_kwargs"])
         budget = entry["budget"] and Budget.parse(entry["budget"])
         wrappers = (*map(Component.parse, entry["wrappers"]), *agent.wrappers)
@@ -202,15 +204,16 @@ def _as_script(
         script=Script(line=as_line(agent.command), folder=folder.as_posix()),
     )
     logs = agent.logs or LogSettings()
-    logs = logs.model_copy(
-        update={k: v for k, v in by_returns.items() if v and not getattr(logs, k)}
-    )
+    by_training = (logs.returns or by_returns["returns"]) == "training"
+    # Beside a tag, `returns` declares what that tag holds, which only the agent's own may do.
+    ignored = "returns" if logs.tag or "score" in logs.columns else None
+    shared = {k: v for k, v in by_returns.items() if v and not getattr(logs, k) and k != ignored}
+    logs = logs.model_copy(update=shared)
     if group.evaluation.info:
         raise SettingError(
             ("statistics", "metrics"), f"'{group.agent}' is a script, which gives no `info`."
         )
     evaluation = Evaluation(env=recipe.env, n_sim=1, logs=logs)
-    by_training = logs.returns == "training"
     played, cut = (
         (task, horizon)
         if by_training

@@ -81,12 +81,15 @@ class EpisodeKeeper(AddedWrapper):
         self.step_limit: int | None = None
         self.unread_reward, self.ending = 0.0, (False, False)
         self.ignores_reset = False
+        self.asked: dict[str, Any] = {}
+        """The scorer's seed and options, in whose place a curriculum would put its own."""
         self._latest: tuple[Any, dict[str, Any]] = (None, {})
         self._steps = 0
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         if not self.ignores_reset:
-            self._latest = self.env.reset(**kwargs)
+            self._latest = self.env.reset(**self.asked)
+            self.asked.pop("seed", None)  # a wrapper may reset twice
             self.unread_reward, self.ending, self._steps = 0.0, (False, False), 0
         return self._latest
 
@@ -110,6 +113,7 @@ class TaskEpisodes(AddedWrapper):
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self._keeper.ending = False, True  # or a wrapper for lives would only start the next one
+        self._keeper.asked = dict(kwargs)
         answer = self.env.reset(**kwargs)
         if any(self._keeper.ending):
             raise UserError(f"{self.env} cannot be scored: its reset started no new episode.")

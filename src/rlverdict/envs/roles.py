@@ -42,6 +42,8 @@ class Behaviour(NamedTuple):
     """Or how many steps are taken."""
     hides_state: bool = False
     """What it learns is not in its own attributes."""
+    only_sets_up: bool = False
+    """It may edit the task at a reset, as a curriculum does, and the policy needs nothing of it."""
 
 
 class Layer(NamedTuple):
@@ -223,7 +225,8 @@ def names_of(found: Sequence[Layer], chosen: Callable[[Layer], bool]) -> list[st
 def _can_be_dropped(layer: Layer) -> bool:
     cls = type(layer.wrapper)
     does_nothing_else = cls in (wrappers.NormalizeReward, wrappers.TimeLimit)
-    return layer.is_for_training and (does_nothing_else or only_changes(cls, gym.RewardWrapper))
+    does_nothing_else |= only_changes(cls, gym.RewardWrapper) or layer.behaviour.only_sets_up
+    return layer.is_for_training and does_nothing_else
 
 
 def _still_changes_the_task(layer: Layer) -> bool:

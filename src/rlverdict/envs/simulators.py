@@ -27,6 +27,7 @@ _EXTRAS = {
     "gymnasium.envs.box2d": ("box2d", ["Box2D", "pygame"]),
     "gymnasium.wrappers.AtariPreprocessing": ("atari", ["cv2"]),
     "stable_baselines3.common.atari_wrappers.AtariWrapper": ("atari", ["cv2"]),
+    "stable_baselines3.common.env_util.make_atari_env": ("atari", ["ale_py", "cv2"]),
     "ale_py": ("atari", ["ale_py"]),
     "minatar": ("minatar", ["minatar"]),
     "minigrid": ("minigrid", ["minigrid"]),

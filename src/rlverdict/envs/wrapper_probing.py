@@ -30,6 +30,12 @@ class _Tape(AddedWrapper):
         self.steps: list[Step] = []
         self.asked: list[Any] = []
         self.gain = 1.0
+        self.is_bypassed = False
+
+    @property
+    def unwrapped(self) -> gym.Env:
+        self.is_bypassed = True
+        return self.env.unwrapped
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         if self.is_recording:
@@ -64,8 +70,28 @@ def observed_behaviour(env: gym.Env) -> dict[int, Behaviour]:
     for index, wrapper in unknown.items():
         tapes[index].is_recording = False
         with suppress(Exception):
-            found[index] = _behaviour(wrapper, tapes[index], first_states[index])
+            found[index] = seen = _behaviour(wrapper, tapes[index], first_states[index])
+            if not seen.changes_actions and _only_sets_up(wrapper, tapes[index]):
+                found[index] = seen._replace(only_sets_up=True)
     return found
+
+
+def _only_sets_up(wrapper: gym.Wrapper, tape: _Tape) -> bool:
+    """Whether its reset can reach the bare environment, and its steps show what they are shown."""
+    core = tape.env.unwrapped
+    tape.gain, tape.is_bypassed = _GAIN, any(each is core for each in vars(wrapper).values())
+    wrapper.reset()
+    spaces = [(each.observation_space, each.action_space) for each in (wrapper, tape)]
+    if not tape.is_bypassed or spaces[0] != spaces[1] or hasattr(wrapper, "action_masks"):
+        return False
+    for beneath in (_amplified(step, _GAIN) for step in tape.steps):
+        observation, _, terminated, truncated, info = wrapper.step(wrapper.action_space.sample())
+        masks = (each.get("action_mask") for each in (info, beneath[-1]))
+        if not (_same(observation, beneath[0]) and _same(*masks)):
+            return False
+        if terminated or truncated:
+            break
+    return True
 
 
 def _behaviour(wrapper: gym.Wrapper, tape: _Tape, first_state: dict[str, Any]) -> Behaviour:

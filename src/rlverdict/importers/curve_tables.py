@@ -31,7 +31,7 @@ def holds_curves(rows: pd.DataFrame) -> bool:
 
 
 def curve_runs(table: Table, rows: pd.DataFrame, tag: str) -> Iterator[tuple[dict, ImportedRun]]:
-    """Each run, with the first of its rows, in which further scores are its last evaluation's."""
+    """Each run, with the first of its rows, in which further scores are averaged as it is."""
     clock, source, steps = _present(rows, "step", "episode"), table.source, table.roles.get("step")
     if (untimed := rows[clock].isna().any(axis=1) & ~rows["empty"]).any():
         where = table.where(rows["line"][untimed.idxmax()])
@@ -45,13 +45,14 @@ def curve_runs(table: Table, rows: pd.DataFrame, tag: str) -> Iterator[tuple[dic
     files.check_size(table.path, len(groups), files.MOST_RUNS, "runs")
     arrays = {key: rows[key].to_numpy() for key in rows if key not in IDENTITY}
     step, empty = arrays.get("step", np.zeros(len(rows))), arrays["empty"]
+    is_listed = "episode" in rows and "score" in table.roles and not source.wide
     is_due = np.isin(step, step[~empty])
     firsts = rows.iloc[[group[0] for group in groups]].to_dict("records")
     for first, at in zip(firsts, groups, strict=True):
         scored = {key: array[at[~empty[at]]] for key, array in arrays.items()}
-        run = run_of_curves(source, {kind: (curve := make_curve(scored, kind, tag))})
+        run = run_of_curves(source, {kind: make_curve(scored, kind, tag)})
         for key in (key for key in scored if key.startswith("extra ") and run.basis):
-            first[key] = scored[key][curve.step == curve.step[-1]].mean()
+            first[key] = scored[key][-run.n_scored :].mean()
         # Sorting by a column of episode lengths would score a run on its longest episodes.
         if kind == "training" and steps and (np.diff(scored.get("episode", [])) < 0).any():
             cure = f"If it is each episode's length, set {offer({'columns.length': steps})}"
@@ -60,6 +61,13 @@ def curve_runs(table: Table, rows: pd.DataFrame, tag: str) -> Iterator[tuple[dic
         lacks_last = empty[at][step[at] == step[at][is_due[at]].max(initial=0)].any()
         if kind == "evaluation" and lacks_last and not source.keep_short_runs:
             run.status, run.basis = "failed", ""
+        # That may be padding, or a NaN as pandas saves it.
+        if is_listed and run.basis and empty[at[-1]] and kind == "training":
+            said = "Runs whose last episodes have no return were scored on earlier ones: {}."
+            cure = "If they diverged, write NaN there."
+            table.notes.add(
+                f"{said} {cure}", " ".join(str(first[k]) for k in _present(rows, *IDENTITY))
+            )
         if "status" in rows:
             run.status = min({*arrays["status"][at]} - {"ok"}, default=run.status)
         yield first, run

@@ -57,8 +57,9 @@ class Finder:
             self._skip("Tables beside the logs, which files=PATTERN would select,", path)
         fellows = {parent for folder in used for parent in folder.parents} - used
         filled = {parent for path in (*read, *tables) for parent in path.parents}
-        for folder in {*folders} - filled if not is_chosen else ():
-            if folder.parent in fellows:
+        beside = {folder.parent for folder in used} - used if is_chosen else fellows
+        for folder in {*folders} - filled:
+            if folder.parent in beside:
                 self._skip("Folders with no results", folder)
 
     def _skip(self, what: str, path: Path) -> None:

@@ -1,9 +1,12 @@
 """Our own result folders, read back."""
 
+import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rlverdict.common.errors import UserError
 from rlverdict.config.source import Source
@@ -14,9 +17,10 @@ from rlverdict.importers.notes import Notes, offer, quoted
 from rlverdict.importers.paths import PathNames
 from rlverdict.importers.runs import ImportedRun
 from rlverdict.importers.tables import runs_in_table
-from rlverdict.results.metadata import FORMAT_VERSION, ResultMetadata
+from rlverdict.results.metadata import ResultMetadata, refuse_newer_format
 
 _SIGNS = ("result.json", "episodes.parquet")
+_OF_THE_SCORES = {"lower_is_better", "paired", "shared_runs"}
 _WORK = re.compile(
     r"(.*)/(05_model_input(/.*)?|06_models(/(fitted|runs|trials|studies|offpolicy)(/.*)?)?"
     r"|07_model_output(/[^/]+)?|08_reporting)"
@@ -42,15 +46,29 @@ def find_own_result(source: Source, found: Collection[Path]) -> Path | None:
     return outer[0] if outer else None
 
 
+def own_statistics(source: Source) -> dict[str, Any]:
+    """The settings that judged the source, if it is our own result. A part of it keeps only those
+    that say what the scores are, since the others may name what is left out."""
+    with suppress(UserError, OSError, ValueError, LookupError):  # reading it will name the fault
+        if (path := source.source.expanduser()).is_dir():
+            folder = find_own_result(source, files.list_files(path, source.files)[0])
+            path = folder / "result.json" if folder else path
+        if path.name == "result.json":
+            stated = json.loads(files.read_text(path, None, Notes()))["experiment"]["statistics"]
+            is_whole = not (source.agents or source.envs or source.rename or source.references)
+            kept = stated.keys() - {"score"} if is_whole else _OF_THE_SCORES & stated.keys()
+            return {key: stated[key] for key in kept}
+    return {}
+
+
 def read_own_result(
     folder: Path, notes: Notes, extra: Collection[str]
 ) -> tuple[list[ImportedRun], ResultMetadata]:
     facts = ResultMetadata(name=folder.name)
     if (path := folder / "result.json").is_file():
         with files.as_damage(path, "result of rlverdict"):
-            facts = ResultMetadata.model_validate_json(files.read_text(path, None, notes))
-    if facts.format_version > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a later rlverdict. Upgrade to read it.")
+            refuse_newer_format(json.loads(text := files.read_text(path, None, notes)), path)
+            facts = ResultMetadata.model_validate_json(text)
 
     def read(name: str, returns: str | None) -> dict[tuple, ImportedRun]:
         path, columns = folder / name, {"run": "run", "score": "return" if returns else "score"}

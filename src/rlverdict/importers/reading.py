@@ -17,7 +17,7 @@ from rlverdict.importers.notes import Notes
 from rlverdict.importers.own_results import find_own_result, read_own_result
 from rlverdict.importers.references import References, read_references
 from rlverdict.importers.runs import ImportedCurve, ImportedRun
-from rlverdict.importers.scoring import checked_cells, describe_scores
+from rlverdict.importers.scoring import checked_cells, describe_scores, note_unlike_seeds
 from rlverdict.results.metadata import ResultMetadata, Withheld
 from rlverdict.results.tables import COLUMNS, Tables, table
 
@@ -33,10 +33,13 @@ class Imported:
     withheld: list[Withheld]  # As our own result states them, under its names.
 
 
-def read_results(source: Source, extra: Collection[str] = (), paired: bool = False) -> Imported:
+def read_results(
+    source: Source, extra: Collection[str] = (), matched_within: Collection[str] = ()
+) -> Imported:
     """Read results made elsewhere, or raise a `UserError` that gives the cause and the cure.
 
-    The scores keep those of the columns `extra` that the source has.
+    The scores keep those of the columns `extra` that the source has. `matched_within` holds `env`
+    if agents are paired, and `agent` if tasks share their runs.
     """
     paths = {key: _existing(key, path) for key, path in source if isinstance(path, Path)}
     source, notes = source.model_copy(update=paths), Notes()
@@ -51,9 +54,12 @@ def read_results(source: Source, extra: Collection[str] = (), paired: bool = Fal
     except OSError as error:
         problem = f"{error.filename or source.source} cannot be read: {error.strerror or error}."
         raise UserError(f"{problem} Check the path and its permissions.") from None
-    numbered = [pair for cell in checked_cells(runs, source, notes) for pair in enumerate(cell)]
+    cells = checked_cells(runs, source, notes)
+    numbered = [pair for cell in cells for pair in enumerate(cell)]
+    for key in matched_within:
+        note_unlike_seeds(cells, key, notes)
     numbers: dict[tuple[str, tuple[str, ...]], int] = {}
-    for number, run in numbered if paired else ():
+    for number, run in numbered if "env" in matched_within else ():
         if numbers.setdefault((run.env, run.label), number) != number:
             problem = f"statistics.paired needs the same runs of every agent, but on {run.env}"
             raise UserError(f"{problem} those of {run.agent} differ. Keep only the shared seeds.")

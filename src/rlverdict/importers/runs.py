@@ -31,6 +31,7 @@ class ImportedRun:
     kind: str = ""  # Which curve gave the score; empty where the data states the score.
     basis: str = ""  # How it did so, in words.
     points: int = 0  # How many episodes or checkpoints it has.
+    n_scored: int = 0  # How many of the curve's last values make the score.
     agent: str = ""
     env: str = ""
     label: tuple[str, ...] = ()  # What tells it from the other runs of its agent and environment.
@@ -83,4 +84,4 @@ def run_of_curves(source: Source, curves: dict[str, ImportedCurve]) -> ImportedR
         score = float(curve.value[-count:].mean())
     steps = int(curve.step[-1]) if curve.counts_steps and curve.step[-1] else None
     status = "ok" if math.isfinite(score) else "diverged"
-    return ImportedRun(status, score, steps, curve.tag, curves, kind, basis, points)
+    return ImportedRun(status, score, steps, curve.tag, curves, kind, basis, points, count)

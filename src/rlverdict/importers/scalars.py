@@ -26,13 +26,20 @@ class Scalars:
     def __init__(self, source: Source, notes: Notes) -> None:
         self.source, self.notes, self.tags = source, notes, set[str]()
         self.arrays: dict[str, dict[str, np.ndarray]] = {}
+        self._folders: dict[str, Path] = {}
 
     def is_wanted(self, tag: str) -> bool:
         return folded(tag) == folded(self.source.tag) if self.source.tag else is_return(tag)
 
     def add_events(self, path: Path) -> None:
         """A later file takes over from its first step, as after a restart from a checkpoint."""
-        found = read_scalars(path, self.is_wanted, self.notes)
+        is_aside = re.fullmatch(r"(eval(uations?)?|test)(_logs?)?", path.parent.name.lower())
+
+        def placed(tag: str) -> str:
+            return f"eval/{tag}" if is_aside and not is_evaluation(tag) else tag
+
+        read = read_scalars(path, lambda t: any(map(self.is_wanted, {t, placed(t)})), self.notes)
+        found = {placed(tag): points for tag, points in read.items()}
         self.tags.update(found)
         for tag, (step, value) in ((tag, points) for tag, points in found.items() if points.size):
             is_by_episode = folded(tag) == "trainepisodereward"
@@ -43,9 +50,11 @@ class Scalars:
                 if not (is_earlier := old[clock] < arrays[clock][0]).any():
                     raise _twice(path, f"start '{tag}' afresh")
                 if not is_earlier.all():
+                    if self._folders.get(tag) != path.parent:
+                        raise _twice(path, f"hold '{tag}'")
                     self.notes.add("Steps repeated after a restart count once: {}.", brief(path))
                 arrays = {key: np.append(old[key][is_earlier], arrays[key]) for key in old}
-            self.arrays[tag] = arrays
+            self.arrays[tag], self._folders[tag] = arrays, path.parent
 
     def add_table(self, path: Path) -> None:
         """A column for each scalar, or a column of tags and one of values."""
@@ -79,15 +88,30 @@ class Scalars:
             if "episode" in roles and (np.diff(arrays.get("step", [])) < 0).sum() > len(values) / 5:
                 cure = f"If it is a length, set {offer({'columns.length': roles['step']})}"
                 raise UserError(f"{path}: '{roles['step']}' does not grow. {cure}")
+            arrays = self._after_restarts(path, arrays) if "step" in arrays else arrays
             if not empty.all() and self.arrays.setdefault(tag, arrays) is not arrays:
                 raise _twice(path, f"hold '{tag}'")
+
+    def _after_restarts(self, path: Path, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A step that falls back past several rows is a restart, unless rows are in no order."""
+        step, is_kept = arrays["step"], np.ones(len(arrays["step"]), bool)
+        falls = np.flatnonzero(np.diff(step) < 0) + 1
+        for row in falls if len(falls) <= len(step) / 5 else ():
+            if (is_repeated := step[:row] >= step[row]).sum() < 2:
+                continue
+            if is_repeated.all():
+                problem = f"{path} starts again at step {step[row]:,.0f}, as another attempt would."
+                raise UserError(f"{problem} Keep the rows of one attempt, or sort them by step.")
+            is_kept[:row] &= ~is_repeated
+            self.notes.add("Steps repeated after a restart count once: {}.", brief(path))
+        return {key: array[is_kept] for key, array in arrays.items()}
 
     def curves(self, folder: Path) -> dict[str, ImportedCurve]:
         """The training and the evaluation returns, as far as there are any."""
         known = [tag for name in TAGS[::-1] for tag in self.arrays if folded(tag) == name]
         known[:0] = [tag for tag in self.arrays if f"eval/{tag}" in known]
         tags = known if known and not self.source.tag else [*self.arrays]
-        stated = self.source.tag and self.source.returns
+        stated = self.source.tag and len(tags) == 1 and self.source.returns
         chosen = {stated or ("evaluation" if is_evaluation(t) else "training"): t for t in tags}
         if len(chosen) < len(tags) and tags is not known:
             raise no_tag(folder, tags, None)

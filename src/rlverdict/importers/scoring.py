@@ -51,6 +51,17 @@ def describe_scores(runs: list[ImportedRun]) -> list[str]:
     return [*sentences, warning] if len(counts) > 1 else sentences
 
 
+def note_unlike_seeds(cells: list[list[ImportedRun]], within: str, notes: Notes) -> None:
+    """Runs are matched by position. A seed is any number in their labels that varies."""
+    first: dict[str, set[tuple[str, ...]]] = {}
+    for cell in cells:
+        numbers = zip(*(re.findall(r"\d+", " ".join(run.label)) for run in cell), strict=False)
+        seeds = {each for each in numbers if len({*each}) > 1}
+        if seeds and seeds.isdisjoint(first.setdefault(getattr(cell[0], within), seeds)):
+            said = "Runs were matched in the order of their labels, though their seeds differ: {}."
+            notes.add(said, f"{cell[0].agent} on {cell[0].env}")
+
+
 def _describe(run: ImportedRun) -> str:
     label = run.label[-1].replace("\\", "/").rpartition("/")[2] if run.label else "the only run"
     return f"{run.agent} on {run.env} ({label})"

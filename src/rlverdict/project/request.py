@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from rlverdict.common.errors import SettingError, UserError, did_you_mean, unknown_key
+from rlverdict.common.errors import SettingError, UserError, did_you_mean, under_key, unknown_key
 from rlverdict.common.files import typed_path
 from rlverdict.common.model import FrozenModel
 from rlverdict.config.agent import Name
@@ -23,6 +23,7 @@ from rlverdict.config.overrides import override
 from rlverdict.config.source import Source
 from rlverdict.results.folder import ResultFolder
 from rlverdict.stats.settings import StatisticsSettings
+from rlverdict.store.fingerprint import from_json
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _NOT_IN_A_MODEL = ("experiment", "n_episodes", "retrain", "spec", "fit", "tune")
@@ -103,6 +104,8 @@ def _names(given: Any) -> tuple[str, ...]:
 
 
 def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request:
+    from rlverdict.importers.own_results import own_statistics
+
     _refuse_unknown(parameters, Source, Outside)
     if parameters["source"] in (None, ""):
         raise SettingError(("source",), "give the path of a table or of a folder of logs.")
@@ -116,7 +119,11 @@ def _outside_request(parameters: dict[str, Any], options: RunOptions) -> Request
     name = parameters.pop("name", name)
     about = Section()
     override(about, {"name": name, **parameters})
-    return Request(options, Outside.parse(about), source)
+    outside = Outside.parse(about)
+    given = outside.statistics.model_dump(exclude_unset=True)
+    with under_key("statistics"):
+        statistics = StatisticsSettings.parse(from_json(own_statistics(source)) | given)
+    return Request(options, outside.model_copy(update={"statistics": statistics}), source)
 
 
 def _keys(model: type[FrozenModel]) -> list[str]:

@@ -110,13 +110,6 @@ def p_value(p: float) -> str:
     return MISSING if math.isnan(p) else f"{p:.{2 if p < 0.01 else 3}g}"
 
 
-def duration(seconds: float) -> str:
-    for unit, length in (("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.3g} s"
-
-
 def setting(value: Any) -> str:
     """A hyperparameter's value as it would be typed."""
     if isinstance(value, str):

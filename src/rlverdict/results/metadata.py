@@ -214,5 +214,5 @@ def refuse_newer_format(content: Any, path: Path) -> None:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UserError(
             f"{path} is in format {version}, and this rlverdict reads up to format "
-            f"{FORMAT_VERSION}. Upgrade rlverdict, or choose another output_dir."
+            f"{FORMAT_VERSION}. Upgrade rlverdict, or choose another folder."
         )

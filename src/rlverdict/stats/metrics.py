@@ -150,7 +150,8 @@ def _steps_to(
         own_steps = [_is_evaluated(is_logged[at], has_value[at], is_ok[at]) for at in with_curves]
         is_shared = np.all(own_steps, axis=0) & has_value.any(axis=0)
         steps = returns.columns.to_numpy(float)[is_shared]
-        if len(steps) < metric.hold or not steps[-1] > 0:
+        fewest = max(metric.hold, np.sum(own_steps & has_value.any(axis=0), axis=1).min() / 2)
+        if len(steps) < fewest or not steps[-1] > 0:
             raise UserError(
                 f"on '{env}' the agents share {len(steps)} evaluation steps, which is too few for "
                 "steps_to. Evaluate them all at the same steps, as eval_every does."

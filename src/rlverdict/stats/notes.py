@@ -40,6 +40,7 @@ def notes(
     cells = cells.assign(where=where)
     return [
         *_failures(study, cells),
+        *_generous_floors(study),
         *_reversals(study, pairs),
         *_left_out(study),
         *_few_runs(study, cells[cells["searches"].fillna(0) < 2]),
@@ -63,6 +64,23 @@ def _failures(study: Study, cells: pd.DataFrame) -> Iterator[str]:
         )
     if len(others := failing[_MOST_NOTES_OF_A_KIND:]):
         yield f"Runs also crashed or diverged for {_places(study, others)}."
+
+
+def _generous_floors(study: Study) -> Iterator[str]:
+    """Easily declared where scores are negative, or are costs."""
+    table = study.table[study.table["score"].notna()]
+    merit = table["score"] * (-1 if study.settings.lower_is_better else 1)
+    floor, usual = (
+        merit[table["status"] == status].groupby(table["env"]).median()
+        for status in ("diverged", "ok")
+    )
+    if envs := usual.index[floor.reindex(usual.index) > usual].tolist():
+        turned = study.scales.is_suite and study.settings.lower_is_better
+        scale = " On a suite of costs, a normalised score of 1 is the best." * turned
+        yield (
+            f"On {listed(envs)} the floor is better than most scores of the runs that finished, so "
+            f"diverging can pay. Check statistics.floor.{scale}"
+        )
 
 
 def _reversals(study: Study, pairs: pd.DataFrame) -> Iterator[str]:

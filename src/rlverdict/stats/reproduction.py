@@ -8,6 +8,7 @@ import pandas as pd
 
 from rlverdict.common.errors import SettingError
 from rlverdict.stats.intervals import satterthwaite
+from rlverdict.stats.sample import Sample
 from rlverdict.stats.settings import FEWEST_RUNS, Reported
 from rlverdict.stats.significance import Difference, holm
 from rlverdict.stats.study import Study
@@ -37,7 +38,8 @@ def _row(study: Study, index: int, theirs: Reported) -> dict[str, Any]:
         problem = f"'{theirs.agent}' has no scores on '{env}'. Name an environment that it has."
         raise SettingError(("statistics", "reported", index), problem)
     sd = theirs.sd if theirs.se is None else theirs.se * math.sqrt(theirs.n)
-    sd = ours.sd if sd == "ours" else sd
+    of_runs = _sd_of_runs(study, ours) if ours.searches > 1 else ours.sd
+    sd = of_runs if sd == "ours" else sd
     row: dict[str, Any] = dict.fromkeys(COLUMNS, math.nan) | {
         key: value for key, value in (dict(theirs) | {"sd": sd}).items() if value is not None
     }
@@ -46,7 +48,7 @@ def _row(study: Study, index: int, theirs: Reported) -> dict[str, Any]:
     if ours.lost or study.reason([ours.agent], env):
         row["outcome"] = "withheld"
     elif ours.n > 1 and theirs.n == 1:
-        one_run = Difference(gap, ours.sd * math.sqrt(1 + 1 / ours.n), ours.n - 1)
+        one_run = Difference(gap, math.hypot(of_runs, ours.sd / math.sqrt(ours.n)), ours.n - 1)
         row["low"], row["high"] = one_run.interval(alpha)
     elif ours.n > 1:
         variances, sizes = np.array([ours.sd, sd]) ** 2, np.array([ours.n, theirs.n])
@@ -56,6 +58,14 @@ def _row(study: Study, index: int, theirs: Reported) -> dict[str, Any]:
         welch = Difference(gap, error, freedom)
         (row["low"], row["high"]), row["p"] = welch.interval(2 * alpha), welch.p
     return row
+
+
+def _sd_of_runs(study: Study, ours: Sample) -> float:
+    """A published figure is of single runs, which vary more than the means of our searches."""
+    runs = [study.cells[ours.agent, task].scores for task in ours.tasks]
+    if study.scales.combines(ours.env):
+        runs = list(map(study.scales.normalise, ours.tasks, runs))
+    return float(pd.DataFrame(runs).mean(skipna=False).std())
 
 
 def _outcome(row: dict[str, Any], alpha: float, is_descriptive: bool) -> str:

@@ -20,9 +20,14 @@ def normal(*shape):
     return torch.randn(shape, generator=GENERATOR)
 
 
-def traced(function, *examples):
+def with_generator():
     agent = RandomAgent(gym.make("CartPole-v1"), seed=0)
     agent.training_rng = np.random.default_rng(0)
+    return agent
+
+
+def traced(function, *examples, agent=None):
+    agent = agent or with_generator()
     trace = Trace(agent, function, function, examples, allows_users_code=True)
     assert trace.failure is None, trace.failure.message
     return trace, lambda *given: torch.tensor(trace.run(agent, [x.numpy() for x in given]))
@@ -63,7 +68,13 @@ GENERATED = {
         written_in_place,
     ],
     "activations": [
-        lambda x, y, c: x.relu() + y.tanh() + x[:, :3].tanh().sum() + x.sigmoid(),
+        lambda x, y, c: (
+            x.relu()
+            + y.tanh()
+            + (x @ y[:1].expand(37, 37) / 6).tanh()
+            + x[:, :3].tanh().sum()
+            + x.sigmoid()
+        ),
         lambda x, y, c: F.elu(x, 0.7) + F.selu(y) + F.silu(y) + F.leaky_relu(x, 0.1),
         lambda x, y, c: x.softmax(1) + y.log_softmax(0),
         lambda x, y, c: F.layer_norm(x, (37,), y[0], y[1]) + F.layer_norm(y, (9, 37)),
@@ -82,6 +93,7 @@ IN_TORCH = [
     lambda x, y, c: x.max(1).values + x.logsumexp(1) + F.cross_entropy(y, c) + x.max(),
     lambda x, y, c: F.conv1d(x[None], y[:2, :27].reshape(2, 9, 3)),
     lambda x, y, c: F.one_hot(c, 37) * x + x.gather(1, torch.stack([c, c // 2], 1)).sum(),
+    lambda x, y, c: x * torch.linspace(y.min().item(), y.max().item(), 37),
     lambda x, y, c: torch.distributions.Categorical(logits=x).log_prob(c),
     lambda x, y, c: torch.distributions.Normal(x, y.exp()).entropy() + x.norm() + x.sign(),
 ]
@@ -99,7 +111,7 @@ def test_values_and_gradients_are_those_of_torch(kind):
 
 def test_extreme_numbers_come_out_as_in_torch():
     def function(x):
-        wide = x[:, None].expand(-1, 32).tanh()[:, 0]
+        wide = (x[:, None] @ torch.ones(1, 32)).tanh()[:, 0]
         rest = [x.relu(), x.clamp(-1, 1), x.sigmoid(), x.minimum(x * 0), x.amax(0).expand_as(x)]
         return torch.stack([x.exp(), wide, *rest, x.argmax(0).expand_as(x)])
 
@@ -112,6 +124,69 @@ def test_an_index_out_of_range_gives_a_nan_and_not_a_number():
     _, run = traced(lambda x, c: x.gather(1, c), normal(3, 2), torch.zeros(3, 1).long())
     picked = run(normal(3, 2), torch.tensor([[-1], [1], [2]]))
     assert picked.isnan().flatten().tolist() == [True, False, True]
+
+
+def test_one_hot_refuses_a_class_out_of_range():
+    _, run = traced(lambda c: F.one_hot(c, 2).float(), torch.zeros(3).long())
+    assert run(torch.tensor([1, 0, 1])).tolist() == [[0, 1], [1, 0], [0, 1]]
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        run(torch.tensor([1, 2, 0]))
+
+
+def test_many_saturated_actions_keep_their_log_density():
+    def function(x):
+        return (1 - (x + 8).tanh().square() + 1e-6).log().sum(1)
+
+    _, run = traced(function, torch.zeros(4, 38))
+    x = normal(4, 38).abs() + 2  # where tanh is 1 in single precision
+    torch.testing.assert_close(run(x), torch.full((4,), 38 * np.log(1e-6)))
+
+
+def test_a_function_may_alter_its_inputs():
+    def function(x, y):
+        [slope] = torch.autograd.grad(x.requires_grad_().square().sum(), x, create_graph=True)
+        return slope + y.unsqueeze_(1)
+
+    _, run = traced(function, torch.zeros(3, 2), torch.zeros(3))
+    x, y = normal(3, 2), normal(3)
+    torch.testing.assert_close(run(x, y), 2 * x + y[:, None])
+
+
+def seeds_torch(x, rng):
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        return x + torch.randn(4)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x, rng: x[:, list(rng.choice(4, 2))], "indexes by a list"),
+        (lambda x, rng: x[[x[0].argmax(), 1]], "indexes by a list"),
+        (lambda x, rng: x.new([x.sum().item()]), "from a list"),
+        (lambda x, rng: torch.tensor(data=[x.sum()]), "from a list"),
+        (lambda x, rng: x.tensor_split(x[:1].argmax(1))[0], "depends on values"),
+        (lambda x, rng: x / (2 * rng.normal(size=4)).std(), r"std() on NumPy's"),
+        (lambda x, rng: x * rng.normal(size=2).repeat(2), r"repeat() on NumPy's"),
+        (lambda x, rng: x + torch.randn(4, generator=torch.Generator()), "generator of its own"),
+        (seeds_torch, "seeds torch"),
+    ],
+)
+def test_what_a_trace_would_freeze_or_misread_is_refused(function, cause):
+    def whole(x):
+        return function(x, agent.training_rng)
+
+    agent = with_generator()
+    assert cause in Trace(agent, whole, whole, [normal(4, 4)], True).failure.message
+
+
+def test_draws_that_were_made_tensors_have_the_methods_of_torch():
+    def function(x):
+        return x * torch.as_tensor(agent.training_rng.normal(size=5)).std()
+
+    agent = with_generator()
+    _, run = traced(function, torch.zeros(()), agent=agent)
+    assert run(torch.ones(())) == pytest.approx(np.random.default_rng(0).normal(size=5).std(ddof=1))
 
 
 SIZES = st.sampled_from([1, 2, 3, 7, 8, 13, 16, 21, 64, 70, 130])

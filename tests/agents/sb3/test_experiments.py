@@ -122,6 +122,14 @@ def test_a_missing_package_names_the_extra(monkeypatch):
         preflight(group_of())
 
 
+@pytest.mark.parametrize("absent", ["ale_py", "cv2"])
+def test_make_atari_env_names_the_atari_extra(monkeypatch, absent):
+    monkeypatch.setattr("rlverdict.envs.simulators.is_installed", lambda name: name != absent)
+    maker = "stable_baselines3.common.env_util.make_atari_env"
+    with pytest.raises(UserError, match="make_atari_env needs the 'atari' extra"):
+        preflight(group_of(env={"constructor": maker, "params": {"env_id": "ALE/Pong-v5"}}))
+
+
 def test_images_get_a_convolutional_policy():
     env = "stable_baselines3.common.envs.FakeImageEnv"
     cell = group_of(env={"constructor": env, "params": {"screen_height": 36, "screen_width": 36}})

@@ -6,7 +6,6 @@ reports: for Atari, whole games and their real scores. The algorithm sees what w
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -19,11 +18,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, 
 from rlverdict.agents.sb3.arguments import built
 from rlverdict.agents.sb3.pickling import picklable_env
 from rlverdict.agents.sb3.spaces import ModelView
-from rlverdict.common.errors import SettingError, UserError, missing_extra, under_key
+from rlverdict.common.errors import SettingError, UserError, under_key
 from rlverdict.envs.making import registered_spec
-from rlverdict.envs.simulators import repeatable
-
-Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+from rlverdict.envs.metering import Step
+from rlverdict.envs.simulators import repeatable, require_extra
 
 _DECLARED = "declared_step"
 
@@ -178,8 +176,7 @@ def constructor_arguments(constructor: Any, params: Mapping[str, Any]) -> dict[s
         raise SettingError(("monitor_dir",), "each run records its own episodes; remove this.")
     arguments = built(params) | {"vec_env_cls": None, "vec_env_kwargs": None}
     if constructor is make_atari_env:
-        if not (find_spec("ale_py") and find_spec("cv2")):
-            raise missing_extra("make_atari_env", "atari")
+        require_extra(f"{constructor.__module__}.make_atari_env", "make_atari_env")
         import ale_py
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)

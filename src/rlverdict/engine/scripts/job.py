@@ -35,7 +35,12 @@ from rlverdict.store.runs import Run
 
 OUT = "out"
 _ENDED = "ended.json"
-_LOG_SUFFIXES = (".csv", ".tsv", ".jsonl", ".log", ".txt")
+# Not source or configuration, which may look for other files beside itself.
+_OUTPUT_SUFFIXES = (
+    *(".csv", ".tsv", ".jsonl", ".log", ".txt", ".parquet", ".npy", ".npz", ".h5", ".hdf5", ".mat"),
+    *(".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".msgpack", ".pkl", ".pickle", ".zip"),
+    *(".png", ".pdf", ".svg", ".gif", ".mp4"),
+)
 _LARGEST_COPY = 50_000_000
 _POLL_SECONDS, _CURVE_SECONDS = 0.2, 2.0
 
@@ -162,11 +167,11 @@ def play(
 @contextmanager
 def _with_copies(invocation: Invocation) -> Iterator[Invocation]:
     """A file in the command may be an output that a run by hand left beside the experiment. The
-    program gets a copy of any that looks like a log, so that the user's own cannot be lost."""
+    program gets a copy of any that looks like one, so that the user's own cannot be lost."""
     with ExitStack() as stack:
         arguments, copies = invocation.arguments, {}
         for path in invocation.named_files:
-            if path.suffix in _LOG_SUFFIXES and path.stat().st_size <= _LARGEST_COPY:
+            if path.suffix in _OUTPUT_SUFFIXES and path.stat().st_size <= _LARGEST_COPY:
                 folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
                 copies[path] = copy = Path(shutil.copy2(path, folder))
                 arguments = [word.replace(str(path), str(copy)) for word in arguments]

@@ -45,6 +45,8 @@ class Graph:
         self.storages: list[torch.UntypedStorage] = []
         self.temporary: set[int] = set()
         """The buffers that every call computes anew."""
+        self.layer_outputs: set[int] = set()
+        """The buffers that hold the result of a matrix product or of a LayerNorm."""
         self._numbers: dict[int, int] = {}
         self._sparse: set[int] = set()
         self._as_found: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
@@ -120,6 +122,7 @@ class Graph:
     def product(self, output: Tensor, left: Tensor, right: Tensor, bias: Tensor | None) -> None:
         """output = left @ right + bias, for float32 and a contiguous output."""
         m, n = output.shape
+        self.layer_outputs.add(self.array(output).buffer)
         has_dots = left.stride(1) == 1 and right.stride(0) == 1
         if n < min(m, TILE_WIDTH) and left.stride(0) == 1 and bias is None:
             transposed = output.t() if n == 1 else self.new(n, m)

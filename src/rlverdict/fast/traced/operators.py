@@ -28,7 +28,7 @@ _REDUCTIONS = {
     "min": "minimum",
 }
 _OF_BOOLEANS = {f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "not")}
-_WIDE = 32  # A narrower tanh squashes actions, whose log-density needs its last digits.
+_WIDE = 32  # A narrower layer gives actions.
 
 
 def are_compiled(tensors: list[Tensor]) -> bool:
@@ -40,6 +40,8 @@ def lower(graph: Graph, name: str, arguments: list[Any], result: Tensor) -> bool
     name = name.removesuffix("_")  # Then `result` is the first argument.
     if name.removeprefix("new_").startswith("empty"):
         pass
+    elif name == "linspace" and any(isinstance(end, Tensor) for end in arguments):
+        return False
     elif name in _FILLED:
         graph.loop("copy", result, result.clone())
     elif name in ("clone", "_to_copy", "copy", "fill", "zero"):
@@ -66,6 +68,11 @@ def _axes(x: Tensor, axes: Any) -> list[int]:
     return [axis % max(x.ndim, 1) for axis in axes] if axes else list(range(x.ndim))
 
 
+def _is_hidden_layer(graph: Graph, x: Tensor) -> bool:
+    """Another tanh may squash actions, whose log-density needs its last digits."""
+    return x.shape[-1:] >= (_WIDE,) and graph.array(x).buffer in graph.layer_outputs
+
+
 def _elementwise(graph: Graph, name: str, arguments: list[Any], result: Tensor) -> bool:
     name = _OF_BOOLEANS.get(name, name) if result.dtype == torch.bool else name
     formula = LOGIC.get(name) or (ARITHMETIC.get(name) if result.is_floating_point() else None)
@@ -79,7 +86,7 @@ def _elementwise(graph: Graph, name: str, arguments: list[Any], result: Tensor) 
     dtype = torch.result_type(*(arguments * 2)[:2]) if result.dtype == torch.bool else result.dtype
     if name == "pow" and not isinstance(arguments[1], Tensor) and arguments[1] in (1, 2):
         name, arguments = "copy" if arguments[1] == 1 else "square", arguments[:1]
-    elif name == "tanh" and dtype == torch.float32 and result.shape[-1:] >= (_WIDE,):
+    elif name == "tanh" and dtype == torch.float32 and _is_hidden_layer(graph, arguments[0]):
         name = "rational_tanh"
     elif name == "threshold_backward" and arguments[2] == 0:
         name, arguments = "relu_backward", arguments[:2]

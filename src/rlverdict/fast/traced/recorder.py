@@ -1,7 +1,7 @@
 """Listens to torch while a function runs, and writes its operations into a graph."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from rlverdict.agents.deep.optimizer import Optimizer
 from rlverdict.fast.traced.graph import Graph, TorchCall, Untraceable
 from rlverdict.fast.traced.operators import DECOMPOSITIONS, are_compiled, lower
 from rlverdict.fast.traced.optimizer import record_step
-from rlverdict.fast.traced.symbols import Symbol, Symbols
+from rlverdict.fast.traced.symbols import Symbol, Symbols, as_draw, is_draw
 
 _TO_PYTHON = (
     "turns a tensor into a Python value, as `if`, float() and NumPy do. Keep it a tensor, and "
@@ -26,7 +26,9 @@ _REFUSED = {
     **dict.fromkeys(["__repr__", "__format__"], "prints a tensor. Use self.log(name, tensor)"),
     "backward": "calls backward(). Use self.optimizer.step(loss, learning_rate)",
 }
-_FROM_LISTS = {"tensor", "as_tensor", "new_tensor", "asarray"}
+_FROM_LISTS = {"tensor", "as_tensor", "new_tensor", "new", "asarray"}
+_TO_TORCH = {*_FROM_LISTS, "to", "float", "double", "long"}
+_OTHERWISE_IN_NUMPY = {"std", "var", "repeat", "transpose", "sort", "view"}
 _VALUE_SHAPED = (
     "makes a tensor whose shape depends on values, as indexing by a mask does. Multiply by the "
     "mask, or use torch.where"
@@ -55,6 +57,15 @@ def _tensors(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
+def _draws(operator: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags
+
+
+def _lists_tensors(values: Iterable[Any]) -> bool:
+    """torch reads such a list as numbers, without any operator."""
+    return bool(_tensors([x for x in values if isinstance(x, list | tuple)]))
+
+
 class Recorder(TorchDispatchMode):
     """Sees each operator, those of the backward pass included."""
 
@@ -64,6 +75,7 @@ class Recorder(TorchDispatchMode):
         self.read_only: set[int] = set()
         """Buffers that stand for a Python number, or for a NumPy array's memory."""
         self.is_paused, self._depth = False, 0
+        self._random_state = torch.get_rng_state()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -108,6 +120,8 @@ class Recorder(TorchDispatchMode):
             with self:
                 result = mapped(Tensor, Tensor.contiguous, DECOMPOSITIONS[name](*arguments))
             self._depth -= 1
+            if name == "native_layer_norm":
+                graph.layer_outputs.add(graph.array(result[0]).buffer)
             if result is not NotImplemented:
                 return result
         if self._depth:  # Within a decomposition, torch no longer splits its composite operators.
@@ -115,7 +129,7 @@ class Recorder(TorchDispatchMode):
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
         call = mapped(Tensor, graph.array, (args, kwargs))
-        result = func(*args, **kwargs)
+        result = self._drawn(func, args, kwargs) if _draws(func) else func(*args, **kwargs)
         results = _tensors(result)
         new = tuple(i for i, tensor in enumerate(results) if not graph.knows(tensor))
         is_view = not (new or schema.is_mutable) and (results or not tensors)
@@ -125,6 +139,18 @@ class Recorder(TorchDispatchMode):
         has_code &= isinstance(result, Tensor) and are_compiled(results)
         if not (has_code and lower(graph, name, arguments, result)):
             graph.nodes.append(TorchCall(func, call, outputs, inputs, new))
+        return result
+
+    def _drawn(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Only the draw would be repeated, and not the seeding before it."""
+        has_own = any(isinstance(leaf, torch.Generator) for leaf in leaves((args, kwargs)))
+        if has_own or not torch.equal(torch.get_rng_state(), self._random_state):
+            raise self.refuse(
+                "seeds torch, or draws from a generator of its own. Draw fixed numbers once, in "
+                "__init__, and others from torch's generator or self.training_rng"
+            )
+        result = func(*args, **kwargs)
+        self._random_state = torch.get_rng_state()
         return result
 
     def _check(self, func: Any, name: str, arguments: list[Any]) -> None:
@@ -161,7 +187,17 @@ class PythonCalls(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.is_inside_torch = True
         try:
-            return self._call(func, getattr(func, "__name__", ""), args, kwargs or {})
+            name, given = getattr(func, "__name__", ""), _tensors((args, kwargs))
+            are_draws = bool(given) and all(map(is_draw, given))
+            if are_draws and name in _OTHERWISE_IN_NUMPY:
+                raise self.recorder.refuse(
+                    f"calls {name}() on NumPy's draws, which means something else in torch. "
+                    "Apply it to torch.as_tensor(draws)"
+                )
+            result = self._call(func, name, args, kwargs or {})
+            if are_draws and name in _TO_TORCH:
+                return result.detach()  # it may be the draws themselves
+            return mapped(Tensor, as_draw, result) if are_draws else result
         finally:
             self.is_inside_torch = False
 
@@ -171,15 +207,20 @@ class PythonCalls(TorchFunctionMode):
             raise recorder.refuse(_REFUSED[name])
         if name == "__set__" and func.__self__.__name__ != "requires_grad":
             raise recorder.refuse(f"replaces a tensor's {func.__self__.__name__}. Use copy_()")
-        if name in _FROM_LISTS and _tensors([x for x in args if isinstance(x, list | tuple)]):
+        if name in _FROM_LISTS and _lists_tensors((*args, *kwargs.values())):
             raise recorder.refuse("makes a tensor from a list of tensors. Use torch.stack")
+        if name in ("__getitem__", "__setitem__"):
+            if _lists_tensors(args[1] if isinstance(args[1], tuple) else [args[1]]):
+                raise recorder.refuse("indexes by a list of tensors. Use torch.stack")
+        elif name == "tensor_split" and len(_tensors((args, kwargs))) > 1:
+            raise recorder.refuse(_VALUE_SHAPED)
         if name == "item":  # It stays a tensor, which does for arithmetic and for logging.
             number = args[0].detach().reshape(()).clone()
             recorder.read_only.add(recorder.graph.array(number).buffer)
             return number
         if name == "one_hot" and (count := (*args, kwargs.get("num_classes", -1))[1]) > 0:
-            # torch's own reads the largest index, to check it.
-            return (args[0].unsqueeze(-1) == torch.arange(count)).long()
+            # torch's own reads the largest index to check it, where scatter checks as it goes.
+            return args[0].new_zeros(*args[0].shape, count).scatter(-1, args[0].unsqueeze(-1), 1)
         if func is Optimizer.step:
             optimizer, loss, learning_rate = args
             if type(optimizer) is not Optimizer:

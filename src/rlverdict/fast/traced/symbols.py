@@ -195,7 +195,17 @@ class _Generator:
         if (example := draw(self._copy)) is None:
             raise Untraceable(f"calls training_rng.{name}. Use a method that returns its draws")
         self._symbols.has_drawn = True
-        return self._symbols.input(lambda agent: draw(agent.training_rng), example)
+        return as_draw(self._symbols.input(lambda agent: draw(agent.training_rng), example))
+
+
+def as_draw(tensor: Tensor) -> Tensor:
+    """Marks a tensor that would be NumPy's array, were the function not traced."""
+    vars(tensor)["is_draw"] = True
+    return tensor
+
+
+def is_draw(tensor: Tensor) -> bool:
+    return "is_draw" in vars(tensor)
 
 
 def _fixed(value: Any) -> Any:

@@ -53,6 +53,7 @@ class Trace:
         symbols = Symbols(agent, self._new_input)
         self._calls = PythonCalls(self._recorder, symbols)
         inputs = [example.clone(memory_format=torch.contiguous_format) for example in examples]
+        self.inputs = [tensor.numpy() for tensor in inputs]  # before the function can alter them
         try:
             with self._recording(agent, root, symbols):
                 self._keep(function(*inputs), symbols)
@@ -60,7 +61,6 @@ class Trace:
             self._fail(error, symbols.has_drawn)
         for optimizer, _, _ in self._calls.steps:
             self.guards.add_whole(optimizer)
-        self.inputs = [tensor.numpy() for tensor in inputs]
         self.conditions = symbols.conditions
         self.holds, self.users_values_hold = self.guards.finish()
         self.computed = [(compute, tensor.numpy()) for compute, tensor in symbols.inputs]

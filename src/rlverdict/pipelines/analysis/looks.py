@@ -31,6 +31,8 @@ class _Seen:
         if result["experiment"].get("n_fit") == "auto":
             self.design = statistics.get("looks"), statistics.get("batch_size")
         self._tasks = {env["name"]: env.get("trained_on") or env["name"] for env in result["envs"]}
+        studies = {(each["agent"], each.get("search", 0)) for each in result.get("tuning", ())}
+        self.searches = Counter(agent for agent, _ in studies)
         self._runs: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         for folder in result["run_folders"]:
             _, agent, env, *_ = folder.split("/")
@@ -47,7 +49,8 @@ class _Seen:
         return self._imported.get((agent, env)) or self._runs[_slug(agent), _slug(self._tasks[env])]
 
     def sizes(self, agents: Sequence[str], tasks: Sequence[str]) -> tuple[int, ...]:
-        return tuple(min(self.runs(agent, task).total() for task in tasks) for agent in agents)
+        runs = (min(self.runs(agent, task).total() for task in tasks) for agent in agents)
+        return *runs, *(self.searches[agent] for agent in agents)
 
 
 class Looks:
@@ -71,6 +74,11 @@ class Looks:
         tasks = [task for task in everywhere if all(then.runs(agent, task) for agent in agents)]
         if len(tasks) < min(2, len(everywhere)) or then.baseline not in (None, *agents):
             return None
-        both = [(self._now.runs(a, task), then.runs(a, task)) for a in agents for task in tasks]
-        is_nested = all(new <= old or old <= new for new, old in both)
+        is_nested = all(self._is_nested(agent, task, then) for agent in agents for task in tasks)
         return then.sizes(agents, tasks) if is_nested else None
+
+    def _is_nested(self, agent: str, task: str, then: _Seen) -> bool:
+        """More searches keep the earlier ones, but deal the runs among them anew."""
+        new, old = self._now.runs(agent, task), then.runs(agent, task)
+        has_other_searches = self._now.searches[agent] != then.searches[agent]
+        return new <= old or old <= new or (has_other_searches and bool(new & old))

@@ -75,7 +75,8 @@ def _show(source: Source, read: Published) -> None:
 def _read(source: Source, statistics: StatisticsSettings) -> Published:
     from rlverdict.importers import read_results
 
-    imported = read_results(source, statistics.columns, statistics.paired)
+    matched_within = ["env"] * statistics.paired + ["agent"] * statistics.shared_runs
+    imported = read_results(source, statistics.columns, matched_within)
     tables, notes = imported.tables, list(imported.notes)
     if imported.normalised and statistics.lower_is_better:
         notes.append(

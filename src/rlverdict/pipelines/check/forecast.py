@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
-from rlverdict.common.wording import counted
+from rlverdict.common.wording import counted, duration
 from rlverdict.pipelines.check.claims import claims, planned_agents, planned_units
 from rlverdict.pipelines.check.dry_run import DryRun
 from rlverdict.pipelines.training.planner import RunPlanner
@@ -38,7 +38,7 @@ def print_forecast(console: Console, planner: RunPlanner, dry_runs: Sequence[Dry
                 "to tune": f"up to {tuning}" if tuning else "",
                 "runs": f"{'up to ' * is_auto}{planned}",
                 "stored": str(stored),
-                "each run": "not timed" if seconds is None else _duration(seconds),
+                "each run": "not timed" if seconds is None else duration(seconds),
             }
         )
     console.print(_table(rows))
@@ -46,7 +46,7 @@ def print_forecast(console: Console, planner: RunPlanner, dry_runs: Sequence[Dry
     for dry_run in (each for each in dry_runs if each.speed_note):
         line, now, then = dry_run.speed_note, dry_run.seconds_per_run, dry_run.seconds_if_compiled
         if now and then:
-            saving = f"{_duration(then)}, not {_duration(now)}"
+            saving = f"{duration(then)}, not {duration(now)}"
             line = f"{line} With compile: true a run would take {saving}."
         console.print(line, markup=False, soft_wrap=True)
     for caution in (caution for dry_run in dry_runs for caution in dry_run.cautions):
@@ -88,7 +88,7 @@ def _cost(n_runs: int, seconds: float, workers: int) -> str:
         return "What is left cannot pause, so it was not timed."
     workers = min(workers, n_runs)
     share = seconds / workers
-    amount = "under a second" if share < 1 else f"roughly {_duration(share)}"
+    amount = "under a second" if share < 1 else f"roughly {duration(share)}"
     on_workers = f"on {counted(workers, 'worker')}"
     return f"What is left takes {amount} {on_workers}, judging by its first steps."
 
@@ -108,9 +108,3 @@ def _power(planner: RunPlanner) -> str | None:
         f"standard deviations between {'seeds' if unit == 'runs' else unit} on one environment is "
         "found 80% of the time."
     )
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

@@ -116,7 +116,7 @@ def _env_metadata(experiment: Experiment, name: str) -> EnvMetadata:
     return EnvMetadata(
         name=name,
         train_env=trained,
-        eval_env=None if scored == trained else scored,
+        eval_env=None if scored == trained or experiment.returns == "training" else scored,
         normalise=experiment.references.get(name),
         trained_on=experiment.variants.get(name, [None])[0],
     )

@@ -1,9 +1,9 @@
 """Tables of compute, settings and environments."""
 
-from rlverdict.common.wording import counted, listed
+from rlverdict.common.wording import counted, duration, listed
 from rlverdict.report.notes import budget
 from rlverdict.report.tables.table import LONGEST_NAME, Table, agent_labels
-from rlverdict.report.words import MISSING, assignments, duration, setting, shorten
+from rlverdict.report.words import MISSING, assignments, setting, shorten
 from rlverdict.results.metadata import Effort, GroupMetadata, ResultMetadata
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis

@@ -1,10 +1,10 @@
 """Tables of searches and sweeps."""
 
-from rlverdict.common.wording import listed
+from rlverdict.common.wording import duration, listed
 from rlverdict.report import scope
 from rlverdict.report.tables.scores import score_decimals
 from rlverdict.report.tables.table import LONGEST_NAME, Table, estimate
-from rlverdict.report.words import MISSING, assignments, duration, labels, number, shorten
+from rlverdict.report.words import MISSING, assignments, labels, number, shorten
 from rlverdict.results.metadata import ResultMetadata, TuningMetadata
 from rlverdict.results.tables import Result
 from rlverdict.stats import Analysis
