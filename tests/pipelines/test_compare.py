@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rlverdict.store.inventory import prune
 from tests.pipelines.studies import n_stored, near, scores_by_agent, write_study
 
 COLUMNS = {
@@ -131,6 +132,7 @@ def test_auto_adds_runs_only_for_open_pairs_and_resumes_exactly(project):
     stop.touch()
     assert "interrupted" in project.run(experiment=path, n_fit="auto", exit_code=130)
     done = n_stored(project)
+    assert prune(project.output_dir) == []  # though no plan names them yet
     stop.unlink()
     project.run(experiment=path, n_fit="auto")
     assert project.record()["runs"]["reused"] == done > 0

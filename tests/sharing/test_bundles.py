@@ -238,9 +238,21 @@ def test_a_variable_that_only_a_failed_run_read_is_hidden_too(project, monkeypat
     project.write(BROKEN, "unreachable.py")
     project.write(SMALL.replace("b: {agent_class: random", "b: {agent_class: unreachable.Broken"))
     project.run(exit_code=1)
+    monkeypatch.delenv("SITE")  # as in another shell
     with zipfile.ZipFile(export(project)[0]) as archive:
-        assert b"cannot reach $SITE" in archive.read("result/result.json")
+        assert b"OSError (its text is left out" in archive.read("result/result.json")
         assert not any(VALUE.encode() in archive.read(name) for name in archive.namelist())
+
+
+@slow
+def test_another_error_does_not_reproduce_a_failure(project):
+    reads = 'open(__file__ + ".json").close(); raise KeyError'
+    project.write(BROKEN.replace("raise OSError", reads), "reading.py")
+    project.write("{}", "reading.py.json")
+    project.write(SMALL.replace("b: {agent_class: random", "b: {agent_class: reading.Broken"))
+    project.run(exit_code=1, n_fit=1)
+    said = call("reproduce", export(project)[0], "--n-jobs=1", exit_code=1)
+    assert "KeyError in the bundle, and here: FileNotFoundError" in " ".join(said.split())
 
 
 @slow

@@ -215,3 +215,16 @@ def test_mlflow_is_filled_in_by_the_call_that_reports(project):
     assert {run.info.status for run in runs} == {"FINISHED"}
     scores = [run.data.metrics["score"] for run in runs if "score" in run.data.metrics]
     assert sorted(scores) == pytest.approx(sorted(project.table("scores")["score"]))
+
+
+@pytest.mark.slow
+def test_a_job_that_could_not_start_is_no_failed_trial(project):
+    tuned = SMALL.replace("{random: {}}", "{q_learning: {search: {gamma: [0.5, 0.9]}}}")
+    project.write(tuned + "depends_on: [map.xml]\ntuning: {n_trials: 1, n_fit: 1, n_confirm: 0}")
+    params = LOCAL | {"n_fit": 1, "train_env": "FrozenLake-v1", "wait": True}
+    path = project.write("old", "map.xml")
+    said = project.run("tune", **params, **{"slurm.setup": f"echo new > {path}"}, exit_code=1)
+    assert "Error: map.xml changed while its job was queued" in said
+    project.write("old", "map.xml")
+    project.run(**params)
+    assert [trial["state"] for trial in project.record()["tuning"][0]["trials"]] == ["complete"]

@@ -11,10 +11,14 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from rlverdict.bundles.places import Places
 
 _SAME_EVERYWHERE = {"bin", "dev", "etc", "lib", "proc", "sbin", "sys", "usr"}
+# The runs may have been made on another machine than this one.
+_USUAL_TOPS = {"home", "Users", "users", "scratch", "gpfs", "lustre", "nfs", "afs", "cluster"}
+_LEFT_OUT = " (its text is left out of a blind bundle)"
 _NOBODY = {"admin", "ec2-user", "jovyan", "root", "runner", "test", "ubuntu", "user", "vscode"}
 _SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 # Anything shorter occurs by chance, as `1` and `cuda` do, and so does a short name among bytes.
@@ -34,7 +38,7 @@ class Anonymity:
             if len(value := os.environ.get(name, "")) >= _SHORTEST_VALUE:
                 self._words[value] = f"${name}"
         self._replaced = {w: r for w, r in self._words.items() if not _whole(w).search(experiment)}
-        tops = {path.name for path in Path("/").iterdir()} | {"home", "Users"}
+        tops = {path.name for path in Path("/").iterdir()} | _USUAL_TOPS
         self._any_path, self._own_path = _paths_under(tops), _paths_under(tops - _SAME_EVERYWHERE)
 
     def cleaned(self, text: str) -> str:
@@ -58,12 +62,17 @@ class Anonymity:
         return None
 
 
-def without_any_value(error: str) -> str:
-    """For what a failed run said, since nothing records which variables it read."""
-    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-        if len(value) >= _SHORTEST_VALUE and value in error:
-            error = f"${name}".join(_whole(value).split(error))
-    return error
+def error_type(error: str) -> str:
+    found = re.search(r"\b[A-Z]\w*(Error|Exception)\b", error)
+    return found[0] if found else "An error"
+
+
+def leave_out_errors(record: dict[str, Any]) -> None:
+    """Nothing records which variables a failed run read, or may have printed."""
+    for each in record["failures"]:
+        each.update(message=error_type(each["message"]) + _LEFT_OUT, traceback="")
+    for trial in (trial for study in record["tuning"] for trial in study["trials"]):
+        trial["error"] = trial["error"] and error_type(trial["error"]) + _LEFT_OUT
 
 
 def _with_pickled_texts(data: bytes) -> bytes:

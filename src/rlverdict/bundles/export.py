@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rlverdict.bundles.anonymity import Anonymity, without_any_value
+from rlverdict.bundles.anonymity import Anonymity, leave_out_errors
 from rlverdict.bundles.archive import (
     BUNDLE,
     EXPERIMENT,
@@ -104,7 +104,7 @@ def export(
         members |= dict(_policies(stored, anonymity))
     if is_blind:
         _refuse_leaks(members, anonymity)
-    drawn = dict(_result(result, record, bundle, anonymity))
+    drawn = dict(_result(result, record, bundle, anonymity, is_blind))
     if is_blind:
         _refuse_leaks(drawn, anonymity, only_paths=True)
     write_archive(to, members | drawn)
@@ -146,7 +146,11 @@ def _runs_behind(
 
 
 def _result(
-    result: ResultFolder, record: ResultMetadata, bundle: Bundle, anonymity: Anonymity
+    result: ResultFolder,
+    record: ResultMetadata,
+    bundle: Bundle,
+    anonymity: Anonymity,
+    is_blind: bool,
 ) -> Iterator[tuple[str, Member]]:
     """The tables as they are. The page and the figures are made anew, from the cleaned record."""
     with TemporaryDirectory() as scratch:
@@ -157,10 +161,8 @@ def _result(
         # A search finds the repository of a commit.
         content = record.model_copy(update={"git_commit": None}).model_dump(mode="json")
         content = with_texts(content, anonymity.cleaned)
-        trials = (trial for study in content["tuning"] for trial in study["trials"])
-        for each in (*content["failures"], *trials):
-            for key in each.keys() & {"message", "traceback", "error"}:
-                each[key] = with_texts(each[key], without_any_value)
+        if is_blind:
+            leave_out_errors(content)
         (folder / RESULT).write_bytes(_json(content).data)
         # A user may be called `max` or `low`. A table that says no more than the cleaned record
         # does is left alone, since cleaning would only break it.

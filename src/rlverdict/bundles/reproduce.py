@@ -18,6 +18,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from rlverdict.bundles.anonymity import error_type
 from rlverdict.bundles.archive import BUNDLE, EXPERIMENT, RESULT_FOLDER, Bundle
 from rlverdict.bundles.judging import StoredResult, read_csv
 from rlverdict.bundles.places import ROOT, with_texts
@@ -30,7 +31,7 @@ from rlverdict.lifecycle.command import open_command
 from rlverdict.pipelines.documents import scores_from
 from rlverdict.pipelines.training.planner import runs_in
 from rlverdict.results.folder import ResultFolder
-from rlverdict.results.metadata import refuse_newer_format
+from rlverdict.results.metadata import FailedRun, Failure, refuse_newer_format
 from rlverdict.results.provenance import versions
 from rlverdict.results.tables import COLUMNS, scores_digest
 from rlverdict.store.hardware import hardware, recorded_hardware
@@ -105,6 +106,8 @@ class Reproduction:
         episodes = [_by_run(each) for each in (self.result.tables[1], new.episodes)]
         info = sorted({*new.evaluations} - {*COLUMNS["evaluations"]})
         evaluations = [_by_run(each, info) for each in (self.result.tables[2], new.evaluations)]
+        stated = (FailedRun(**each) for each in self.result.document["failures"])
+        failures = {(each.agent, each.env, each.run): each for each in stated}
         findings = list(self._check_rows(old_scores, runs))
         for (run, outcome), row in zip(finished, new.scores.itertuples(), strict=True):
             key = run.group.agent, run.group.env, run.index
@@ -117,6 +120,8 @@ class Reproduction:
             is_fixed = is_same_training and key in episodes[1] and run.group.is_built_here
             if is_fixed and agreement is Agreement.WITHIN_SPREAD:
                 agreement, detail = _with_evaluations(detail, given, made)
+            if outcome.failure and key in failures and agreement is Agreement.IDENTICAL:
+                agreement, detail = _compare_failures(failures[key], outcome.failure, detail)
             if outcome.failure and agreement is Agreement.DIFFERENT:
                 detail += f": {outcome.failure.message}"
             findings.append(Finding(str(run), agreement, detail))
@@ -179,6 +184,16 @@ def compare_run(
     )
     is_near = abs(score - old) <= _MOST_DEVIATIONS * spread
     return Agreement.WITHIN_SPREAD if is_near else Agreement.DIFFERENT, detail
+
+
+def _compare_failures(old: Failure, new: Failure, detail: str) -> tuple[Agreement, str]:
+    """A file that only failed runs read is not packed, and its absence is another failure."""
+    kinds = error_type(old.message), error_type(new.message)
+    if kinds[0] != kinds[1]:
+        return Agreement.DIFFERENT, f"{kinds[0]} in the bundle, and here"
+    if old.step != new.step:
+        return Agreement.WITHIN_SPREAD, f"{detail}, at steps {old.step:,} and {new.step:,}"
+    return Agreement.IDENTICAL, detail
 
 
 def _with_evaluations(detail: str, given: bytes, made: bytes) -> tuple[Agreement, str]:

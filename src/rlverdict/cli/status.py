@@ -32,16 +32,14 @@ _ENDINGS = {
 @click.argument("output_dir", default="data", type=click.Path(file_okay=False, path_type=Path))
 def status(output_dir: Path) -> None:
     """Show what is finished, running, failed and left under OUTPUT_DIR (default: data)."""
-    from rlverdict.results.status import Status, status_path
+    from rlverdict.results.status import read_status, status_path
 
     pattern = status_path(Path(), "*").as_posix()
     files = sorted(output_dir.glob(pattern), key=lambda file: file.stat().st_mtime)
     if not files:
         raise UserError(f"no experiment has begun under {output_dir}. Name its output_dir.")
     for file in files:
-        try:
-            said = Status.model_validate_json(file.read_bytes())
-        except ValueError:
+        if (said := read_status(file)) is None:
             click.echo(f"{file} is damaged. The next command writes it again.\n")
         else:
             click.echo("\n".join([*_lines(output_dir, file.parent.name, said), ""]))

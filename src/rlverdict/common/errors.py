@@ -18,6 +18,10 @@ class UserError(ValueError):
     """Bad input. The message names the cause and the cure."""
 
 
+class NotStarted(UserError):
+    """A worker cannot do a run as it was planned, which says nothing about the run itself."""
+
+
 class SettingError(UserError):
     """A bad value at `key`; whoever read the file can turn the key into a line number."""
 

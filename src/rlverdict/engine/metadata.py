@@ -95,7 +95,7 @@ def _group_metadata(
         policy_kwargs=to_json(group.evaluation.policy_kwargs),
         seconds=sum(manifest.seconds for manifest in manifests),
         eval_horizon=scores.horizon if scores and not scores.logged else None,
-        exact_score=bool(scores and scores.exact),
+        exact_score=bool(scores and scores.exact and not scores.logged),
         optimal_return=shared_optimum(manifests),
         inexact_resumes=sum(not manifest.exact for manifest in manifests),
         stopped_early=sum(manifest.stopped_early for manifest in manifests),

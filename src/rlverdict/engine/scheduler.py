@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from rlverdict.common.errors import SettingError, UserError
+from rlverdict.common.errors import NotStarted, SettingError, UserError
 from rlverdict.common.wording import counted
 from rlverdict.config.options import RunOptions
 from rlverdict.engine import adoption
@@ -90,7 +90,7 @@ class Scheduler:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.close()
-        has_ended = error is None or isinstance(error, SettingError | PartDone)
+        has_ended = error is None or isinstance(error, SettingError | NotStarted | PartDone)
         if self._names and has_ended:
             Ledger(self.options.output_dir).settle(self._names)
 

@@ -50,6 +50,7 @@ class StatusFile(Listener):
         self._path, self._stage, self._started = path, stage, time.time()
         self._work: dict[Any, _Work] = {}
         self._failures: list[str] = []
+        self._folders: set[str] = set()
         self._is_tuning, self._workers, self._n_running = False, 1, 0
         self._lock = threading.RLock()
         self._timer: threading.Timer | None = None
@@ -60,6 +61,7 @@ class StatusFile(Listener):
             self._is_tuning = jobs[0].run.purpose != FINAL
             self._work = {k: w for k, w in self._work.items() if w.job and _is_final(w.job)}
             self._work |= {_key(job): _Work(_group(job), job) for job in jobs}
+            self._folders |= set(map(_folder, jobs))
             self._changed()
 
     def progressed(self, job: Job, progress: Progress) -> None:
@@ -73,6 +75,7 @@ class StatusFile(Listener):
     def finished(self, job: Job, outcome: Outcome) -> None:
         with self._lock:
             work = self._work.setdefault(_key(job), _Work(_group(job), job))
+            self._folders.add(_folder(job))
             self._n_running -= work.state == "running"
             work.state = "failed" if outcome.failure else "finished"
             if outcome.failure:
@@ -142,6 +145,7 @@ class StatusFile(Listener):
             seconds_left=seconds,
             is_guess=is_guess,
             pending=[_pending(work.job) for work in open_ if work.job and self._ending],
+            run_folders=sorted(self._folders),
         )
 
 
@@ -170,6 +174,10 @@ def _is_final(job: Job) -> bool:
 def _key(job: Job) -> Any:
     """Fitting a run and scoring it later are one piece of work."""
     return *job.key[:2], job.run.group.env
+
+
+def _folder(job: Job) -> str:
+    return str(job.run.place.parent)
 
 
 def _group(job: Job) -> Group:

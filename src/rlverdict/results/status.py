@@ -1,5 +1,6 @@
 """How far the latest command on a result has come."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from rlverdict.results.metadata import Record
@@ -42,7 +43,15 @@ class Status(Record):
     seconds_left: float | None = None
     is_guess: bool = False
     pending: list[Pending] = []
+    run_folders: list[str] = []
+    """In the store, those that hold its runs, one for each agent and environment."""
 
 
 def status_path(output_dir: Path, folder: str) -> Path:
     return output_dir / "05_model_input" / folder / "status.json"
+
+
+def read_status(path: Path) -> Status | None:
+    with suppress(OSError, ValueError):
+        return Status.model_validate_json(path.read_bytes())
+    return None

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from rlverdict.common.errors import UserError
 from rlverdict.results.metadata import refuse_newer_format
+from rlverdict.results.status import read_status
 from rlverdict.store.checkpoints import steps_saved
 from rlverdict.store.records import (
     FAILURE,
@@ -56,7 +57,9 @@ def stored_runs(output_dir: Path) -> list[Entry]:
         else:
             state = "failed" if (path / FAILURE).exists() else "unfinished"
         folder = path.relative_to(store.root)
-        names = users.get(folder.as_posix(), []) + users.get(folder.parent.as_posix(), [])
+        names = [
+            n for each in (folder, *folder.parents[:2]) for n in users.get(each.as_posix(), [])
+        ]
         entry = Entry(
             path=path,
             agent=manifest.agent if manifest else agent,
@@ -118,7 +121,7 @@ def remove_whole(run_folder: Path, store: RunStore) -> None:
 
 
 def _users(output_dir: Path) -> dict[str, list[str]]:
-    """Who uses each run's folder, or all those in a base folder."""
+    """Who uses each run's folder, or all those in a folder above it."""
     root = RunStore.under(output_dir).root
     users: dict[str, list[str]] = {}
     for label, path in _records(output_dir):
@@ -153,6 +156,12 @@ def _records(output_dir: Path) -> Iterator[tuple[str, Path]]:
     ):
         for path in sorted((output_dir / layer).glob(pattern)):
             yield path.parent.relative_to(output_dir / layer).as_posix(), path
+    # A search or `n_fit: auto` has no plan until it ends.
+    for path in sorted(output_dir.glob("05_model_input/*/status.json")):
+        status, plan = read_status(path), path.with_name("plan.json")
+        is_planned = status and plan.exists() and plan.stat().st_mtime >= status.started
+        if status and status.ending != "FINISHED" and not is_planned:
+            yield f"{path.parent.name} (unfinished)", path
     yield from (("Slurm", path) for path in output_dir.glob("slurm/jobs.json"))
     for path in sorted((RunStore.under(output_dir).root / MERGED).glob("*.json")):
         plan = output_dir / "05_model_input" / path.stem / "plan.json"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from rlverdict.common.errors import UserError
+from rlverdict.common.errors import NotStarted
 from rlverdict.store.code_digest import Sources, added_while_loading, parse
 from rlverdict.store.inputs import activity, watching
 from rlverdict.store.inputs.values import DIGESTS
@@ -127,14 +127,14 @@ def refuse_edited_code(dotted_names: frozenset[str], digests: Mapping[str, str])
         return
     code = Sources(dotted_names)
     if absent := sorted(digests.keys() - code.digests.keys()):
-        raise UserError(f"a worker cannot find the module {absent[0]}. Install it there.")
+        raise NotStarted(f"a worker cannot find the module {absent[0]}. Install it there.")
     if edited := [name for name in digests if code.digests[name] != digests[name]]:
         if code.source_file(edited[0]) is None:
-            raise UserError(f"a worker has another version of {edited[0]}. Install the same one.")
-        raise UserError(f"{edited[0]} was edited while the experiment ran. Run it again.")
+            raise NotStarted(f"a worker has another version of {edited[0]}. Install the same one.")
+        raise NotStarted(f"{edited[0]} was edited while the experiment ran. Run it again.")
     for name in changes_to_built_ins(code).keys() & sys.modules.keys() & digests.keys():
         edited_at = Path(str(sys.modules[name].__file__)).stat().st_mtime
         if edited_at > psutil.Process().create_time() + 1:  # which is known only to a second
-            raise UserError(f"{name} was edited after this process started. Restart it.")
+            raise NotStarted(f"{name} was edited after this process started. Restart it.")
     forget_replaced_modules(code)
     _checked.add(expected)

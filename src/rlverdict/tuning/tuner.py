@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 from optuna.trial import TrialState
 
+from rlverdict.common.errors import NotStarted
 from rlverdict.common.files import locked
+from rlverdict.engine.jobs.job import Refusal
 from rlverdict.engine.reasons import FORCED, NotFitted, have_changed
 from rlverdict.engine.reuse import Reuse
 from rlverdict.engine.scheduler import Loop, Scheduler, advanced
@@ -159,6 +161,8 @@ def _recorded(
         if jobs is None:
             return
         outcomes = yield jobs
+        for refusal in (each.failure for each in outcomes if isinstance(each.failure, Refusal)):
+            raise NotStarted(refusal.message)  # the journal would keep it as a failed trial
 
 
 def _tuned(selection: Selection, study: Version) -> Tuned:

@@ -15,7 +15,7 @@ import cloudpickle
 
 from rlverdict.agents.base import Agent
 from rlverdict.agents.history import Diverged, History
-from rlverdict.common.errors import UserError
+from rlverdict.common.errors import NotStarted, UserError
 from rlverdict.common.files import locked, write_whole
 from rlverdict.common.randomness import borrowed_globals
 from rlverdict.common.wording import listed
@@ -55,6 +55,10 @@ class Job:
         """The same before and after its run is located."""
         run = self.run
         return run.place, run.folder.name, self.evaluate and run.group.evaluation_identity.key
+
+
+class Refusal(Failure):
+    """The failure of a run that was `NotStarted`."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ def _refuse_changed_inputs(run: Run, store: RunStore) -> None:
     assert run.training is not None
     added = run.training.recorded(store.root) - run.training.inputs
     if changed := Checker(run.group.project, run.group.ignore_inputs).changed(added):
-        raise UserError(f"{listed(changed)} changed while the experiment ran. Run it again.")
+        raise NotStarted(f"{listed(changed)} changed while the experiment ran. Run it again.")
 
 
 def _refuse_files_edited_while_queued(run: Run) -> None:
@@ -125,7 +129,7 @@ def _refuse_files_edited_while_queued(run: Run) -> None:
     changed = [name for name, digest in now.items() if then.get(name) != digest]
     files = (each for each in run.known_inputs if each.kind in ("file", "folder"))
     if changed := changed or Checker(group.project, group.ignore_inputs).changed(files):
-        raise UserError(f"{listed(changed)} changed while its job was queued. Run it again.")
+        raise NotStarted(f"{listed(changed)} changed while its job was queued. Run it again.")
 
 
 def record_failure(folder: Path, failure: Failure, history: History | None = None) -> None:
@@ -270,7 +274,7 @@ def _optimal_return(agent: Agent) -> float | None:
 
 def failure_of(error: BaseException, seed: int, steps: int, stage: str = "") -> Failure:
     speaks_for_itself = isinstance(error, Diverged | OutOfTime | UserError)
-    return Failure(
+    return (Refusal if isinstance(error, NotStarted) else Failure)(
         status="diverged" if isinstance(error, Diverged | FloatingPointError) else "failed",
         message=stage + (str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"),
         seed=seed,

@@ -25,9 +25,10 @@ class Searches:
         """The runs that were never trained, because their search chose nothing."""
         for study in (study for study in studies if "error" in study):
             agent, own_task, search = search_of(study)
-            fact = f"Search {search} of {agent} chose nothing: {study['error']}"
-            reason = f"{fact.rstrip('.')}. Fix that or narrow the space, and run again."
-            failure: dict[str, Any] = {"status": "failed", "message": fact, "seed": 0, "step": 0}
+            fact = f"Search {search} of {agent} chose nothing"
+            reason = f"{fact}. Fix its error or narrow the space, and run again."
+            failure: dict[str, Any] = {"status": "failed", "seed": 0, "step": 0}
+            failure["message"] = f"{fact}: {study['error']}"
             for env in (env for env, task in tasks.items() if own_task in (None, task)):
                 self.withheld.append(Withheld(env=env, agents=[agent], reason=reason))
                 runs = range(search, experiment.most_seeds, self._count)

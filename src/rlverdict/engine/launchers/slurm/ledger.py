@@ -95,7 +95,8 @@ class Ledger:
 
     def _of_process(self, entry: Entry) -> str:
         with suppress(psutil.Error, ValueError):
-            if str(self.folder / entry.array) in psutil.Process(int(entry.job_id)).cmdline():
+            # With `setup`, the command is one argument of a shell.
+            if entry.array in " ".join(psutil.Process(int(entry.job_id)).cmdline()):
                 return "RUNNING"
         return ""
 
