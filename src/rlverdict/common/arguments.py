@@ -70,7 +70,7 @@ def match_arguments(
 
 
 def _typed(value: Any, parameter: inspect.Parameter) -> Any:
-    """Mend what YAML cannot know: that "0.1" is meant as a number, or a list as a tuple.
+    """Fix what YAML cannot know: that "0.1" is meant as a number, or a list as a tuple.
 
     Annotations are often loose, so only text where a number or a switch is due is refused.
     """

@@ -97,7 +97,7 @@ def _rows(path: Path, text: str, mark: str, strict: bool = True) -> Iterator[Row
             line = reader.line_num + 1
     except csv.Error as error:
         problem = f"a quotation mark is out of place, or the line is cut short ({error})"
-        raise UserError(f"{path}, line {line}: {problem}. Mend the line.") from None
+        raise UserError(f"{path}, line {line}: {problem}. Fix the line.") from None
 
 
 def _fit(path: Path, text: str, mark: str, role: RoleOf) -> tuple[int, ...]:

@@ -78,10 +78,10 @@ def _decimal_mark(texts: list[str], declared: str | None, separator: str) -> tup
         if re.search(r"±|\+/?-", text):
             cure = "A mean and its spread are not enough: give each run's own score."
         elif not re.search(r"\d|^#", text):
-            cure = "Mend it or, if the column holds names, say which, as in columns.agent=HEADER."
+            cure = "Fix it or, if the column holds names, say which, as in columns.agent=HEADER."
         return "", text, f"is not a number. {cure}"
     if declared and misfits[declared]:
-        return "", misfits[declared][0], f"does not fit decimal={declared}. Mend either."
+        return "", misfits[declared][0], f"does not fit decimal={declared}. Fix either."
     if all(misfits.values()):
         problem = f"has a decimal comma, but '{misfits['comma'][0]}' has a point. Use one mark."
         return "", misfits["point"][0], problem

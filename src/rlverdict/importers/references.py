@@ -29,7 +29,7 @@ def read_references(path: Path, envs: Collection[str], source: Source, notes: No
             notes.add("References were matched by similar names: {}.", f"{task} for {env}")
         low, high = references[env] = stated[task]
         if not (np.isfinite([low, high]).all() and low < high):
-            raise UserError(f"{path}: '{task}' needs a finite low below a finite high. Mend it.")
+            raise UserError(f"{path}: '{task}' needs a finite low below a finite high. Fix it.")
     if missing := [env for env in envs if env not in references]:
         cure = "Add one, match the names with rename.THEIRS=OURS, or keep only some with envs=A+B."
         raise UserError(f"{path} has no row for {quoted(missing)}. {cure}")

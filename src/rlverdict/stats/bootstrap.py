@@ -67,7 +67,7 @@ def tail(settings: StatisticsSettings, n: int, df: float | None = None) -> float
     """The share of resamples left out at each end of an interval from n runs.
 
     The bootstrap's spread is too small by √((n - 1)/n), and its tails are normal where they
-    should be Student's. The expanded percentile mends both (Hesterberg 2015).
+    should be Student's. The expanded percentile corrects both (Hesterberg 2015).
     """
     if settings.interval == "percentile":
         return settings.alpha / 2

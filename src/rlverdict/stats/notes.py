@@ -210,7 +210,7 @@ def _design(study: Study, pairs: pd.DataFrame, sequential: SequentialState | Non
     elif settings.baseline is None and len(pairs) and len(study.couples) > MOST_COUPLES_RESAMPLED:
         yield (
             f"The {len(study.couples):,} pairs of agents need a heavy correction, and their "
-            "probabilities of improvement have no intervals. Declaring statistics.baseline mends "
+            "probabilities of improvement have no intervals. Declaring statistics.baseline fixes "
             "both."
         )
     if stuck := int(pairs["cannot_reject"].sum()):

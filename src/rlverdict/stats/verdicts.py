@@ -165,7 +165,7 @@ def _why_withheld(row: Comparison, a: Sample, b: Sample) -> list[str]:
             sentences.append(f"{unfloored:,} {of_all} diverged or gave no finite score.")
     sentences.append("Judging the survivors alone would reward an agent for failing.")
     if a.crashed or b.crashed:
-        sentences.append("Mend the cause of the crash and run the same seeds again.")
+        sentences.append("Fix the cause of the crash and run the same seeds again.")
     if a.lost > a.crashed or b.lost > b.crashed:
         sentences.append("Declare statistics.floor, the score that a diverged run counts as.")
     if row.n:

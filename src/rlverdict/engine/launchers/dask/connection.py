@@ -148,7 +148,7 @@ def _join(address: str) -> Client:
             return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except FileNotFoundError as error:
         problem = f"a TLS file in Dask's configuration is missing ({error})"
-        raise UserError(f"scheduler: {problem}. Mend distributed.comm.tls there.") from None
+        raise UserError(f"scheduler: {problem}. Fix distributed.comm.tls there.") from None
     except OSError:
         cure = "Check the address, and that `dask scheduler` is running there."
         if address.startswith("tls://"):
