@@ -117,7 +117,8 @@ PROMISED = {
         analyse(scores settings references normalised sequential extended describe_only withheld
             evaluations looks_taken)
         Analysis(summary pairs profiles verdicts notes methods settings scores suite_envs
-            sequential metric_scores metric_summary metric_pairs effects sensitivity reproduction)
+            sequential metric_scores metric_summary metric_pairs effects sensitivity reproduction
+            scored_at)
         StatisticsSettings(alpha test baseline score interval n_resamples curve_resamples seed
             margin min_gap floor bounds lower_is_better optimality_target tolerance_share
             shared_runs paired batch_size looks metrics tail_share reported)

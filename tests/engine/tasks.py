@@ -454,3 +454,27 @@ class ShowsPay(gym.ObservationWrapper):
 
     def observation(self, observation):
         return np.array([self.unwrapped.pay > 0], np.float32)
+
+
+class EnrichesByName(gym.Wrapper):
+    def reset(self, **kwargs):
+        self.env.set_wrapper_attr("pay", 50)
+        return self.env.reset(**kwargs)
+
+    def step(self, action):
+        return self.env.step(action)
+
+
+class Shield(gym.ActionWrapper):
+    """Overrules the agent in a state that no short trial reaches."""
+
+    def reset(self, **kwargs):
+        self.core = self.unwrapped
+        return self.env.reset(**kwargs)
+
+    def action(self, action):
+        return 0 if self.core.t == 30 else action
+
+
+class Hallway(Corridor):
+    max_episode_steps = 40

@@ -106,18 +106,20 @@ def test_only_wrappers_of_the_task_reach_scores_and_curves(run, wrappers, factor
     assert not done.withheld
 
 
-@pytest.mark.parametrize("name", ["StartsLate", "MovesAhead", "Enriches"])
+@pytest.mark.parametrize("name", ["StartsLate", "MovesAhead", "Enriches", "EnrichesByName"])
 def test_a_curriculum_shapes_training_and_not_the_score(run, name):
     done = run(
         env("Ramp"), agents={"plain": PLAYS, "eased": PLAYS | {"wrappers": [f"tasks.{name}"]}}
     )
     assert (done.scores, done.withheld) == ([8, 8], [])
-    assert done.curve[-1] == (400 if name == "Enriches" else 2)
+    assert done.curve[-1] == (400 if "Enriches" in name else 2)
 
 
 def test_a_wrapper_that_reads_the_task_for_its_observations_stays(run):
     own = {"wrappers": [{"constructor": "tasks.ShowsPay", "role": "training"}]}
     assert run(env(), agents={"a": GAUGED | own}).scores == [8]
+    own = {"wrappers": [{"constructor": "tasks.Shield", "role": "training"}]}
+    assert run(env("Hallway"), agents={"a": PLAYS | own}).scores == [39]
 
 
 def test_a_random_wrapper_is_not_taken_for_one_that_learns(run):

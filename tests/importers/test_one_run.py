@@ -121,6 +121,8 @@ def test_one_tag_in_a_training_and_an_evaluation_folder_is_two_curves(tmp_path):
     assert run(tmp_path, tag="reward", returns="training").score == 19.5
     (tmp_path / "logs/eval").rename(tmp_path / "logs/greedy")
     assert "both hold 'reward'" in complaint(tmp_path)
+    (tmp_path / "logs/train").rename(tmp_path / "logs/test")
+    assert run(tmp_path, files="logs/test/*").kind == "training"
 
 
 def test_a_restart_within_a_log_replaces_the_steps_that_it_repeats(tmp_path):
@@ -132,6 +134,6 @@ def test_a_restart_within_a_log_replaces_the_steps_that_it_repeats(tmp_path):
     assert "after a restart" in run(tmp_path).notes[0]
     logged(POINTS * 2)
     assert "starts again at step 10" in complaint(tmp_path)
-    for order in (POINTS[::-1], [*POINTS[:18], POINTS[19], POINTS[18]]):
+    for order in (POINTS[::-1], [*POINTS[:16], *POINTS[17:], POINTS[16]]):
         logged(order)
         assert (run(tmp_path).score, len(run(tmp_path).evaluations)) == (20, 20)

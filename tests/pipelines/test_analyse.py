@@ -57,3 +57,9 @@ def test_our_own_result_is_judged_as_it_was_unless_told_otherwise(tmp_path):
     assert settings() == [True, 0.01, "B", "final"]
     assert settings(statistics={"alpha": 0.1}) == [True, 0.1, "B", "final"]
     assert settings(agents="A") == [True, 0.05, None, "final"]
+    study = {"statistics": stated, "offpolicy": {"objectives": ["episodic"]}}
+    write(tmp_path / "costs/result.json", json.dumps({"experiment": study}))
+    assert settings() == [True, 0.05, None, "final"]
+    assert read_request({"source": tmp_path / "costs"}, [], tmp_path).subject.statistics.paired
+    write(tmp_path / "costs/result.json", "[]")
+    assert settings() == [False, 0.05, None, "final"]

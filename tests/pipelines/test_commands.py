@@ -58,7 +58,9 @@ def test_evaluate_scores_stored_agents_and_never_trains(study):
     printed = study.run("evaluate", **other)
     assert "4 reused" in printed and "Evaluation used Pays(scale=10), in place of" in printed
     assert scores_by_agent(study) == {"a": [40, 40], "b": [50, 50]}
-    study.run("evaluate", at=2)
+    assert "Score at 2 on Pays" in study.run("evaluate", at=2)
+    assert "Score at 2 on Pays" in (study.result_dir / "table.tex").read_text()
+    assert "by its score at 2 of its budget" in (study.result_dir / "report.html").read_text()
     assert scores_by_agent(study) == {"a": [2, 2], "b": [5, 5]}
     assert "Choose from: 2, 4" in study.run("evaluate", at=3, exit_code=1)
     assert scores_by_agent(study) == {"a": [2, 2], "b": [5, 5]}

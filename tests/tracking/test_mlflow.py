@@ -199,8 +199,10 @@ def command(project, database, monkeypatch):
     return log
 
 
-def test_variants_that_share_a_run_and_its_scores_are_each_logged(study, project, database):
-    study.write(eval_envs={name: {"constructor": "toys.Walk"} for name in "ab"})
+@pytest.mark.parametrize("score", ["final", "curve_average"])
+def test_variants_that_share_a_run_and_its_scores_are_each_logged(study, project, database, score):
+    variants = {name: {"constructor": "toys.Walk"} for name in "ab"}
+    study.write(eval_envs=variants, statistics={"score": score})
     project.run(tracking=True)
     logged = {
         c["params"]["env"]: c["metrics"]["score"][0][1] for c in runs_in(project.output_dir)[1]

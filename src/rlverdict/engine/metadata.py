@@ -14,7 +14,7 @@ from rlverdict.engine.tabulate import Finished
 from rlverdict.results.metadata import AgentMetadata, Effort, FailedRun, GroupMetadata
 from rlverdict.results.provenance import version_notes, versions
 from rlverdict.store.fingerprint import importable_name, to_json
-from rlverdict.store.records import shared_optimum
+from rlverdict.store.records import Manifest, shared_optimum
 from rlverdict.store.run_store import budget_json
 from rlverdict.store.runs import RunGroup
 
@@ -62,14 +62,19 @@ def _agent_metadata(own: dict[RunGroup, list[Outcome]]) -> AgentMetadata:
     manifests = list(
         {o.stored.path: o.stored.manifest for os in own.values() for o in os if o.stored}.values()
     )
+    lost = {
+        (each.task, o.failure.seed): o.failure.step
+        for each, outcomes in own.items()
+        for o in outcomes
+        if o.failure and not o.stored
+    }
     effort = Effort(
-        runs=len(manifests),
-        steps=sum(manifest.steps for manifest in manifests),
+        runs=len(manifests) + len(lost),
+        steps=sum(manifest.steps for manifest in manifests) + sum(lost.values()),
         seconds=sum(manifest.seconds for manifest in manifests),
     )
     script = group.recipe.script
-    takes_no_samples = manifests and not any(m.steps or not m.counts_steps for m in manifests)
-    budget, cls = None if takes_no_samples else group.budget, group.recipe.agent_class
+    budget, cls = None if _only_plans(manifests) else group.budget, group.recipe.agent_class
     name = cls if isinstance(cls, str) else importable_name(cls) or cls.__name__
     return AgentMetadata(
         name=group.agent,
@@ -81,12 +86,17 @@ def _agent_metadata(own: dict[RunGroup, list[Outcome]]) -> AgentMetadata:
     )
 
 
+def _only_plans(manifests: list[Manifest]) -> bool:
+    return bool(manifests) and not any(m.steps or not m.counts_steps for m in manifests)
+
+
 def _group_metadata(
     group: RunGroup, outcomes: list[Outcome], has_own_budget: bool
 ) -> GroupMetadata:
     manifests = [outcome.stored.manifest for outcome in outcomes if outcome.stored]
     scores = next((outcome.scores for outcome in outcomes if outcome.scores), None)
     declared = [short_name(wrapper.constructor) for wrapper in group.recipe.env.wrappers]
+    own_envs = [use for use, key in group.env_keys.items() if key[:1] == ("agents",)]
     built = manifests[0].wrappers if manifests else None
     return GroupMetadata(
         agent=group.agent,
@@ -100,7 +110,9 @@ def _group_metadata(
         inexact_resumes=sum(not manifest.exact for manifest in manifests),
         stopped_early=sum(manifest.stopped_early for manifest in manifests),
         grid_policy=scores and scores.grid_policy,
-        budget=budget_json(group.run(0)) if has_own_budget else None,
+        budget=budget_json(group.run(0)) if has_own_budget and not _only_plans(manifests) else None,
+        train_env=group.recipe.env.describe() if "train" in own_envs else None,
+        eval_env=group.evaluation.env.describe() if "eval" in own_envs else None,
         logged_score=(scores.logged or None) if scores else None,
         wrappers=None if group.recipe.script else declared if built is None else built,
         training_only=manifests[0].training_only if manifests else [],

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rlverdict.envs.layers import AddedWrapper
 from rlverdict.envs.metering import Step, as_number
-from rlverdict.envs.roles import Behaviour, is_known, wrappers_of
+from rlverdict.envs.roles import Behaviour, is_known, only_changes, wrappers_of
 from rlverdict.envs.wrapper_state import set_state, state_of
 
 _STEPS = 16
@@ -36,6 +36,10 @@ class _Tape(AddedWrapper):
     def unwrapped(self) -> gym.Env:
         self.is_bypassed = True
         return self.env.unwrapped
+
+    def set_wrapper_attr(self, *args: Any, **kwargs: Any) -> Any:
+        self.is_bypassed = True
+        return self.env.set_wrapper_attr(*args, **kwargs)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         if self.is_recording:
@@ -77,12 +81,17 @@ def observed_behaviour(env: gym.Env) -> dict[int, Behaviour]:
 
 
 def _only_sets_up(wrapper: gym.Wrapper, tape: _Tape) -> bool:
-    """Whether its reset can reach the bare environment, and its steps show what they are shown."""
-    core = tape.env.unwrapped
-    tape.gain, tape.is_bypassed = _GAIN, any(each is core for each in vars(wrapper).values())
-    wrapper.reset()
+    """Whether it acts only at a reset, or else reaches the bare environment then, and shows in its
+    steps what it is shown."""
     spaces = [(each.observation_space, each.action_space) for each in (wrapper, tape)]
-    if not tape.is_bypassed or spaces[0] != spaces[1] or hasattr(wrapper, "action_masks"):
+    if spaces[0] != spaces[1] or hasattr(wrapper, "action_masks"):
+        return False
+    if only_changes(type(wrapper), gym.Wrapper):
+        return True
+    tape.gain, tape.is_bypassed = _GAIN, False
+    for _ in range(_REPLAYS):  # it may move on to another level only now and then
+        wrapper.reset()
+    if not tape.is_bypassed or isinstance(wrapper, gym.ActionWrapper | gym.ObservationWrapper):
         return False
     for beneath in (_amplified(step, _GAIN) for step in tape.steps):
         observation, _, terminated, truncated, info = wrapper.step(wrapper.action_space.sample())

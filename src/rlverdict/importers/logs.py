@@ -19,6 +19,7 @@ _KINDS = re.compile(
     r"(?P<monitor>.*monitor\.csv)|(?P<events>.*\.tfevents\..*)|(?P<npz>.*\.npz)"
     r"|(?P<progress>progress\.(?:csv|txt)|run[-_].+-tag-.+\.(?:csv|json))"
 )
+_EVALUATIONS = re.compile(r"(eval(uations?)?|test)(_logs?)?")
 
 
 def log_kind(path: Path, is_alone: bool = False) -> str | None:
@@ -55,10 +56,15 @@ def read_logs(folder: Path, logs: Sequence[Path], source: Source, notes: Notes) 
 def _logged(folder: Path, paths: dict, scalars: Scalars, is_needed: bool) -> dict:
     """The curves in the first kind of log that has returns."""
     kinds, tag = [*filter(paths.get, ("progress", "events", None))], scalars.source.tag
+    # A writer's folder says that it holds evaluations only by contrast with another's.
+    aside = {p for p in paths.get("events", ()) if _EVALUATIONS.fullmatch(p.parent.name.lower())}
+    aside = aside if len(aside) < len(paths.get("events", ())) else set()
     for kind in kinds:
         try:
             for path in paths[kind]:
-                scalars.add_events(path) if kind == "events" else scalars.add_table(path)
+                scalars.add_events(path, path in aside) if kind == "events" else scalars.add_table(
+                    path
+                )
             if curves := scalars.curves(folder):
                 return curves
         except UserError as error:

@@ -49,14 +49,17 @@ def find_own_result(source: Source, found: Collection[Path]) -> Path | None:
 def own_statistics(source: Source) -> dict[str, Any]:
     """The settings that judged the source, if it is our own result. A part of it keeps only those
     that say what the scores are, since the others may name what is left out."""
-    with suppress(UserError, OSError, ValueError, LookupError):  # reading it will name the fault
+    with suppress(OSError, ValueError, LookupError, TypeError):  # reading it will name the fault
         if (path := source.source.expanduser()).is_dir():
             folder = find_own_result(source, files.list_files(path, source.files)[0])
             path = folder / "result.json" if folder else path
-        if path.name == "result.json":
-            stated = json.loads(files.read_text(path, None, Notes()))["experiment"]["statistics"]
-            is_whole = not (source.agents or source.envs or source.rename or source.references)
-            kept = stated.keys() - {"score"} if is_whole else _OF_THE_SCORES & stated.keys()
+        if path.name == "result.json" and path.with_name("scores.csv").is_file():
+            experiment = json.loads(files.read_text(path, None, Notes()))["experiment"]
+            is_part = any((source.agents, source.envs, source.rename, source.references))
+            stated = experiment["statistics"]
+            if experiment.get("offpolicy"):  # it names sweeps, where the scores name their members
+                is_part, stated["paired"] = True, True
+            kept = _OF_THE_SCORES & stated.keys() if is_part else stated.keys() - {"score"}
             return {key: stated[key] for key in kept}
     return {}
 

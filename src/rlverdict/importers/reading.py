@@ -30,6 +30,7 @@ class Imported:
     notes: list[str]  # For the report: what a score is, and what was assumed or left out.
     tags: list[str]  # The columns or scalars that held the scores.
     labelled: bool  # Otherwise some runs are numbered by their scores.
+    kinds: dict[tuple[str, str], str]  # Training or evaluation, by agent and task, where known.
     withheld: list[Withheld]  # As our own result states them, under its names.
 
 
@@ -70,7 +71,10 @@ def read_results(
     tables = Tables(scores, *(_curves(name, numbered) for name in ("episodes", "evaluations")))
     sentences = [*describe_scores(runs), *notes.sentences()]
     tags, labelled = sorted({run.tag for run in runs} - {""}), all(run.labelled for run in runs)
-    return Imported(tables, normalised, references, sentences, tags, labelled, facts.withheld)
+    kinds = {(run.agent, run.env): run.kind for run in runs if run.kind}
+    return Imported(
+        tables, normalised, references, sentences, tags, labelled, kinds, facts.withheld
+    )
 
 
 def _existing(key: str, path: Path) -> Path:

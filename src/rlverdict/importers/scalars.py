@@ -31,9 +31,8 @@ class Scalars:
     def is_wanted(self, tag: str) -> bool:
         return folded(tag) == folded(self.source.tag) if self.source.tag else is_return(tag)
 
-    def add_events(self, path: Path) -> None:
+    def add_events(self, path: Path, is_aside: bool) -> None:
         """A later file takes over from its first step, as after a restart from a checkpoint."""
-        is_aside = re.fullmatch(r"(eval(uations?)?|test)(_logs?)?", path.parent.name.lower())
 
         def placed(tag: str) -> str:
             return f"eval/{tag}" if is_aside and not is_evaluation(tag) else tag
@@ -93,13 +92,13 @@ class Scalars:
                 raise _twice(path, f"hold '{tag}'")
 
     def _after_restarts(self, path: Path, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A step that falls back past several rows is a restart, unless rows are in no order."""
+        """A step that falls back to an earlier one is a restart, unless rows are in no order."""
         step, is_kept = arrays["step"], np.ones(len(arrays["step"]), bool)
         falls = np.flatnonzero(np.diff(step) < 0) + 1
-        for row in falls if len(falls) <= len(step) / 5 else ():
-            if (is_repeated := step[:row] >= step[row]).sum() < 2:
+        for row in falls if len(falls) <= max(1, np.count_nonzero(np.diff(step)) / 5) else ():
+            if step[row] not in step[:row]:
                 continue
-            if is_repeated.all():
+            if (is_repeated := step[:row] >= step[row]).all():
                 problem = f"{path} starts again at step {step[row]:,.0f}, as another attempt would."
                 raise UserError(f"{problem} Keep the rows of one attempt, or sort them by step.")
             is_kept[:row] &= ~is_repeated

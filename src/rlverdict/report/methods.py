@@ -1,9 +1,10 @@
 """The methods paragraph: only what was recorded."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from rlverdict.common.wording import counted, listed
-from rlverdict.report.notes import budgets, names
+from rlverdict.report.notes import budgets, names, other_environments
 from rlverdict.report.tables.setup import budgets_by_env
 from rlverdict.report.tuning_methods import tuning_sentences
 from rlverdict.report.words import setting
@@ -39,6 +40,8 @@ def _training(metadata: ResultMetadata) -> Iterator[str]:
     if len(trained_on) > _MOST_NAMED:
         where = f" on {len(trained_on)} environments"
     varying = {cell.agent for cell in metadata.cells if cell.budget}
+    if varying and where:
+        yield f"The agents were trained{where}."
     for name in (agent.name for agent in metadata.agents if agent.name in varying):
         own = [cell for cell in metadata.cells if cell.agent == name]
         yield f"The budget of {name} was {listed(budgets_by_env(own), None)}."
@@ -84,14 +87,22 @@ def _evaluation(metadata: ResultMetadata) -> Iterator[str]:
     if metadata.n_sim and any(cell.agent not in published for cell in sampled):
         which = "Every other" if exact or logged else "Each"
         episodes = counted(metadata.n_sim, "fresh episode")
-        yield f"{which} evaluation is the mean return of {episodes}."
+        earlier = metadata.experiment.get("n_sim_curve", metadata.n_sim)
+        is_alike = earlier == metadata.n_sim or metadata.experiment.get("eval_every") == 0
+        is_alike |= bool(metadata.experiment.get("offpolicy"))
+        curve = (
+            "" if is_alike else f" for the policy that is scored, and of {earlier} for earlier ones"
+        )
+        yield f"{which} evaluation is the mean return of {episodes}{curve}."
     if aids := dict.fromkeys(name for cell in metadata.cells for name in cell.training_only):
         yield f"Training used {listed(aids, None)}, whose rewards and episode ends were not scored."
     if horizons:
         limits = f"{horizons[0]:,} to " * (len(horizons) > 1) + counted(horizons[-1], "step")
         yield f"Evaluation episodes were limited to {limits}."
-    if moved := [env.eval_env for env in metadata.envs if env.eval_env]:
-        yield f"Evaluation used {names(moved)}, in place of the training environment."
+    yield from other_environments(metadata)
+    tasks = Counter(env.trained_on for env in metadata.envs if env.trained_on)
+    if shared := [env.name for env in metadata.envs if tasks[env.trained_on or ""] > 1]:
+        yield f"The scores on {listed(shared)} share their training runs, which each counts anew."
 
 
 def _references(metadata: ResultMetadata, analysis: Analysis) -> Iterator[str]:

@@ -43,6 +43,23 @@ def names(agents: list[str]) -> str:
     return listed(dict.fromkeys(agents))
 
 
+def other_environments(metadata: ResultMetadata) -> Iterator[str]:
+    """Where training or evaluation was not on the task itself."""
+    if moved := {env.name: env.eval_env for env in metadata.envs if env.eval_env}:
+        lead = (
+            "Evaluation" if len(moved) == len(metadata.envs) else f"For {listed(moved)}, evaluation"
+        )
+        but = ", but not for the scores" * (metadata.experiment.get("returns") == "training")
+        used = names([*moved.values()])
+        yield f"{lead} used {used}, in place of the training environment{but}."
+    for use, verb in (("train_env", "trained"), ("eval_env", "evaluated")):
+        agents_with: dict[str, list[str]] = {}
+        for cell in (cell for cell in metadata.cells if getattr(cell, use)):
+            agents_with.setdefault(getattr(cell, use), []).append(cell.agent)
+        for env, agents in agents_with.items():
+            yield f"The runs of {names(agents)} were instead {verb} on {env}."
+
+
 def _from_metadata(metadata: ResultMetadata) -> Iterator[str]:
     yield from _unequal_budgets(metadata)
     published = [agent.name for agent in metadata.agents if agent.source]
@@ -55,8 +72,7 @@ def _from_metadata(metadata: ResultMetadata) -> Iterator[str]:
         some = len(exact) < len(metadata.cells) or published
         whose = f"Some or all scores of {names(exact)}" if some else "The scores"
         yield f"{whose} are exact expected returns, so they vary only with training."
-    if moved := [env.eval_env for env in metadata.envs if env.eval_env]:
-        yield f"Evaluation used {names(moved)}, in place of the training environment."
+    yield from other_environments(metadata)
     yield from _tuning(metadata)
     if swept := [agent.sweep for agent in metadata.agents if agent.sweep]:
         yield (

@@ -125,18 +125,25 @@ def level(analysis: Analysis) -> str:
     return percent(1 - analysis.settings.alpha)
 
 
-def intervals(analysis: Analysis) -> str:
+def intervals(analysis: Analysis, of_curves: bool = False) -> str:
     """Such as `95% intervals`, for a figure that must carry its own warnings."""
-    words = f"{level(analysis)} intervals"
-    if analysis.summary["survivors_only"].any():
+    words, summary = f"{level(analysis)} intervals", analysis.summary
+    has_lost, n = summary["survivors_only"], summary["n"]
+    if of_curves:  # The floor stands in for a score, but not for a curve.
+        own = cells(analysis)
+        has_lost, n = own["failed"] > 0, own["n"].clip(upper=own["runs"] - own["failed"])
+    if has_lost.any():
         words += " of surviving runs"
-    if analysis.summary["n"].between(2, FEWEST_RUNS - 1).any():
+    if n.between(2, FEWEST_RUNS - 1).any():
         return f"{words}, unreliable under {FEWEST_RUNS} {units(analysis)}"
     return words if analysis.sequential is None else f"{words}, descriptive only"
 
 
 def score_name(analysis: Analysis) -> str:
-    return "Final score" if analysis.settings.score == "final" else "Curve average"
+    is_final, at = analysis.settings.score == "final", analysis.scored_at
+    if at:
+        return f"{'Score at' if is_final else 'Curve average up to'} {at:,}"
+    return "Final score" if is_final else "Curve average"
 
 
 def standings(analysis: Analysis) -> dict[str, dict[str, list[str]]]:

@@ -70,6 +70,9 @@ class GroupMetadata(Record):
     """Those of the wrappers that no score or curve sees."""
     logged_score: str | None = None
     """For a script, what its log says that the score is."""
+    train_env: str | None = None
+    eval_env: str | None = None
+    """These two only where the agent has an environment of its own."""
 
 
 class Effort(Record):
@@ -181,6 +184,8 @@ class ResultMetadata(Record):
     seed: int | None = None
     n_sim: int | None = None
     score: Literal["final", "curve_average"] = "final"
+    scored_at: int | None = None
+    """The point in the budget whose policies were scored, if they are not the final ones."""
     normalised: bool = False
     """The scores were already comparable across environments when they were read."""
     versions: dict[str, str] = {}

@@ -56,6 +56,8 @@ class Analysis:
     """What choosing among a grid's combinations gains."""
     reproduction: pd.DataFrame = field(default_factory=pd.DataFrame)
     """One row for each published figure in `reported`."""
+    scored_at: int | None = None
+    """The point in the budget that the scores are from, if that is not its end."""
 
 
 def analyse(
@@ -132,6 +134,7 @@ def analyse_study(
         scores=study.table,
         suite_envs=[env for env in study.envs if env in study.suite],
         sequential=sequential,
+        scored_at=study.scored_at,
         **tables,
     )
 

@@ -47,6 +47,11 @@ def _unit(study: Study) -> Iterator[str]:
     if min(sizes) < max(sizes):
         runs = f"{min(sizes)} to {runs}"
     score = "final score" if study.settings.score == "final" else "learning curve's average height"
+    score = (
+        f"{score.removeprefix('final ')} at {at:,} of its budget"
+        if (at := study.scored_at)
+        else score
+    )
     cell = "agent and task" if len(study.envs) > 1 else "agent"
     direction = ", lower being better" if study.settings.lower_is_better else ""
     yield (

@@ -57,6 +57,9 @@ class Cell:
 class Study:
     """Scores with the floor applied, the tasks of the suite, and the declared comparisons."""
 
+    scored_at: int | None = None
+    """The point in the budget that the scores are from, if that is not its end."""
+
     def __init__(
         self,
         scores: pd.DataFrame,

@@ -19,6 +19,7 @@ from typing import IO, Any
 from rlverdict.engine.jobs.job import Job, Outcome
 from rlverdict.engine.jobs.messages import Progress
 from rlverdict.engine.listener import Listener
+from rlverdict.engine.tabulate import scores_of
 from rlverdict.results.metadata import Failure, TuningMetadata
 from rlverdict.store.fingerprint import digest, to_json
 from rlverdict.store.run_store import budget_json
@@ -46,6 +47,7 @@ class Tracker(Listener):
         """Why MLflow is not up to date, once closed."""
         self.is_open = False
         """Not until there is something to log, so a refused experiment leaves no MLflow run."""
+        self._score = params.get("statistics", {}).get("score", "final")
         self._started: set[str] = set()
         self._scored: set[str] = set()
         self._outcomes: set[str] = set()
@@ -78,6 +80,9 @@ class Tracker(Listener):
             self._scored.add(_identity(job.run))
         scores, group = outcome.scores, job.run.group
         points = [(p.spent or p.step, p.mean) for p in scores.policies] if scores else []
+        score = scores and scores.score
+        if points and self._score != "final":
+            score = float(scores_of([(job.run, outcome)], self._score)["score"].iloc[0])
         acting = {
             "code_folders": list(map(str, group.folders)),
             "policy_kwargs": to_json(group.evaluation.policy_kwargs),
@@ -86,7 +91,7 @@ class Tracker(Listener):
             "finished",
             **_described(job.run),
             curves={"evaluation_return": points},
-            metrics={"score": scores.score} if scores else {},
+            metrics={"score": score} if scores else {},
             failure=_cause(outcome.failure),
             folder=outcome.stored and str(outcome.stored.path.absolute()),
             acting=acting if outcome.stored and outcome.stored.manifest.policies else None,

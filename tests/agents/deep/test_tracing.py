@@ -182,7 +182,9 @@ def test_what_a_trace_would_freeze_or_misread_is_refused(function, cause):
 
 def test_draws_that_were_made_tensors_have_the_methods_of_torch():
     def function(x):
-        return x * torch.as_tensor(agent.training_rng.normal(size=5)).std()
+        draws = torch.tensor(agent.training_rng.normal(size=5), requires_grad=True)
+        [same] = torch.autograd.grad(draws.square().sum() / 2, draws)
+        return x * same.std() + 0 * torch.as_tensor(agent.training_rng.normal(size=5)).std()
 
     agent = with_generator()
     _, run = traced(function, torch.zeros(()), agent=agent)

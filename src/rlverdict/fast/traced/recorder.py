@@ -196,7 +196,7 @@ class PythonCalls(TorchFunctionMode):
                 )
             result = self._call(func, name, args, kwargs or {})
             if are_draws and name in _TO_TORCH:
-                return result.detach()  # it may be the draws themselves
+                return result.detach() if is_draw(result) else result
             return mapped(Tensor, as_draw, result) if are_draws else result
         finally:
             self.is_inside_torch = False
@@ -210,7 +210,10 @@ class PythonCalls(TorchFunctionMode):
         if name in _FROM_LISTS and _lists_tensors((*args, *kwargs.values())):
             raise recorder.refuse("makes a tensor from a list of tensors. Use torch.stack")
         if name in ("__getitem__", "__setitem__"):
-            if _lists_tensors(args[1] if isinstance(args[1], tuple) else [args[1]]):
+            # torch takes an outer list of index arrays as it takes a tuple.
+            is_by_axis = isinstance(args[1], tuple) or all(x.ndim for x in _tensors(args[1]))
+            axes = args[1] if is_by_axis and isinstance(args[1], list | tuple) else [args[1]]
+            if _lists_tensors(axes):
                 raise recorder.refuse("indexes by a list of tensors. Use torch.stack")
         elif name == "tensor_split" and len(_tensors((args, kwargs))) > 1:
             raise recorder.refuse(_VALUE_SHAPED)

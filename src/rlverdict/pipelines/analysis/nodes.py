@@ -63,6 +63,7 @@ def compute_statistics(
     sequential, withheld = None, [each.plain for each in metadata.withheld]
     unlabelled = [agent.name for agent in metadata.agents if not agent.labelled]
     study = Study(scores, settings, references, metadata.normalised, withheld, unlabelled)
+    study.scored_at = metadata.scored_at
     if metadata.experiment.get("n_fit") == "auto":
         fixed = [agent.name for agent in metadata.agents if agent.source]
         sequential = decide_sequentially(

@@ -1,7 +1,8 @@
 """Results made elsewhere: analysed alone, or placed beside the agents that we train."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import product
 
 import pandas as pd
 from rich.table import Table
@@ -34,6 +35,8 @@ class Published:
     labelled: bool = True
     """False if runs were numbered by their scores, so that numbers do not match across tasks."""
     withheld: list[Withheld] = field(default_factory=list)
+    kinds: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By agent and environment, whether logged scores are of `training` or of `evaluation`."""
 
     @property
     def agents(self) -> list[str]:
@@ -77,7 +80,7 @@ def _read(source: Source, statistics: StatisticsSettings) -> Published:
 
     matched_within = ["env"] * statistics.paired + ["agent"] * statistics.shared_runs
     imported = read_results(source, statistics.columns, matched_within)
-    tables, notes = imported.tables, list(imported.notes)
+    tables, notes, kinds = imported.tables, list(imported.notes), imported.kinds
     if imported.normalised and statistics.lower_is_better:
         notes.append(
             f"The normalised scores of {source.source.name} were read as costs: 0 is best."
@@ -90,11 +93,15 @@ def _read(source: Source, statistics: StatisticsSettings) -> Published:
         if curves.empty or scores["score"][scores["status"] == "ok"].isna().any():
             raise UserError(f"{source.source} lacks the curves that score=curve_average needs.")
         tables = Tables(scores, tables.episodes, tables.evaluations, tables.scalars)
+        notes = [note for note in notes if "run's score is" not in note]
+        kind = "training" if tables.evaluations.empty else "evaluation"
+        notes.append(f"A run's score is the average height of its {kind} curve.")
+        kinds = dict.fromkeys(kinds, kind)
     metadata = [
         AgentMetadata(name=n, source=source.source.name) for n in tables.scores["agent"].unique()
     ]
     withheld = _still_withheld(imported.withheld, source, tables.scores)
-    facts = imported.normalised, imported.tags, imported.labelled, withheld
+    facts = imported.normalised, imported.tags, imported.labelled, withheld, kinds
     return Published(tables, metadata, notes, dict(imported.references), *facts)
 
 
@@ -122,10 +129,22 @@ def read_published(experiment: Experiment, groups: Sequence[RunGroup]) -> Publis
                 notes += checked_baselines(source, parts[-1].scores, groups)
         kept = set(parts[-1].scores["agent"])
         metadata += [agent for agent in read.metadata if agent.name in kept]
-        notes += read.notes
+        notes += [f"{source.source.name}: {note}" for note in read.notes]
+        withheld += _of_other_kinds(read, groups)
         withheld += [each for each in read.withheld if each.env in experiment.tasks]
         labelled &= read.labelled
     return Published(joined(parts), metadata, notes, {}, labelled=labelled, withheld=withheld)
+
+
+def _of_other_kinds(read: Published, groups: Sequence[RunGroup]) -> Iterator[Withheld]:
+    for group, ((agent, env), kind) in product(groups, read.kinds.items()):
+        ours = group.evaluation.logs.returns if group.evaluation.logs else "evaluation"
+        if env == group.env and ours not in (None, kind):
+            reason = (
+                f"The scores of {agent} are {kind} returns, and those of {group.agent} are {ours} "
+                "returns. Choose one kind with `returns`, in the experiment or under `published`."
+            )
+            yield Withheld(env=env, agents=[group.agent, agent], reason=reason)
 
 
 def _on_our_environments(

@@ -72,6 +72,7 @@ def result_of(
         experiment=to_json(experiment),
         seed=experiment.seed,
         n_sim=experiment.n_sim,
+        scored_at=at,
         git_commit=git_commit(experiment.folders[0] if experiment.folders else Path.cwd()),
         runs=counts.model_copy(update={"failed": counts.failed + len(searches.failures)}),
         agents=recorded["agents"]
@@ -116,7 +117,7 @@ def _env_metadata(experiment: Experiment, name: str) -> EnvMetadata:
     return EnvMetadata(
         name=name,
         train_env=trained,
-        eval_env=None if scored == trained or experiment.returns == "training" else scored,
+        eval_env=None if scored == trained else scored,
         normalise=experiment.references.get(name),
         trained_on=experiment.variants.get(name, [None])[0],
     )

@@ -210,7 +210,11 @@ def _chart(
     optimal = _optimal_returns(result.metadata) if kind is _TRAINING else {}
     x = Axis("Training episodes" if by_episodes else "Environment steps", whole_numbers=True)
     clocks, panels = _clocks(result, analysis, "episodes" if by_episodes else "steps"), []
-    for env, title in labels(envs, 60).items():
+    # The entries of `eval_envs` share their training.
+    tasks = {env.name: env.trained_on for env in result.metadata.envs if kind is not _EVALUATION}
+    rows = {tasks.get(env) or env: env for env in envs}
+    for task, title in labels(list(rows), 60).items():
+        env = rows[task]
         lines = [
             _line(style, curves[agent, env], kind, clocks.get((agent, env), ()))
             for agent, style in styles.items()
@@ -244,7 +248,7 @@ def _chart(
         caption += " A level dashed line is the score of an agent that has no curve."
     banded = any(np.isfinite(curve[kind.columns[1]]).any() for curve in curves.values())
     centre = "IQM" if kind.columns[0] == "iqm" else "mean"
-    bands = f"Lines: {centre}. Bands: pointwise {scope.intervals(analysis)}."
+    bands = f"Lines: {centre}. Bands: pointwise {scope.intervals(analysis, of_curves=True)}."
     legend += [Key(style, "rule") for style in rules]
     return Chart(kind.key, "curves", kind.title, caption, panels, legend, bands if banded else "")
 

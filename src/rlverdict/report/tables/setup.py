@@ -123,6 +123,12 @@ def environments(metadata: ResultMetadata) -> Table:
         for env in metadata.envs
         if env.train_env or env.normalise
     ]
+    tasks = {row[0]: row for row in rows}
+    rows += [
+        [f"{c.env}, for {c.agent}", c.train_env or task[1], c.eval_env or task[2], task[3]]
+        for c in metadata.cells
+        if (c.train_env or c.eval_env) and (task := tasks.get(c.env))
+    ]
     header = ["Environment", "Trained on", "Evaluated on", "Reference scores"]
     return Table("Environments", header, rows, [False, False, False, True])
 
