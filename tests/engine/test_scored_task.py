@@ -451,3 +451,20 @@ def test_stored_work_with_a_known_fault_is_done_again_once(run, tmp_path, keys, 
     assert re.search(said, done.said)
     assert done.counts.trained == n_trained
     assert (run(**keys).said, run(**keys).counts.reused) == ("", 1)
+
+
+def test_compare_policies_names_a_view_that_eval_env_lacks(tmp_path):
+    keys = {"budget": {"steps": 8}, "n_fit": 1, "n_jobs": 1, "output_dir": tmp_path}
+    stats = AgentStats(tasks.Gauged, tasks.ShowsPay(tasks.Corridor()), **keys)
+    with pytest.warns(match="trained through ShowsPay, which eval_env lacks"):
+        compare_policies([stats], eval_env=tasks.Corridor(), n_sim=1, plot=False)
+
+
+def test_a_loaded_policy_keeps_its_frames_by_the_step_of_the_episode(run):
+    [agent] = run(env("Dial", NORMALISE, STACK), agents={"a": GAUGED}).fitted
+    seen, agent.policy.__wrapped__ = [], lambda frames, *_: seen.append(frames.ravel())
+    for h in np.arange(2):
+        agent.policy(np.array([50 + 4 * h], np.float32), h)
+    assert seen[1][0] == seen[0][1] < seen[1][1]
+    with pytest.warns(match="FrameStackObservation may need earlier"):
+        agent.policy(np.array([50], np.float32))

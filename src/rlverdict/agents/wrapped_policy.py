@@ -1,11 +1,14 @@
 """A stored policy together with the wrappers whose statistics it was trained on."""
 
+import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from rlverdict.envs.roles import only_changes
 from rlverdict.envs.wrapper_state import PolicyWrappers
 
 
@@ -16,8 +19,16 @@ class WrappedPolicy:
         self.__wrapped__, self.wrappers = policy, wrappers  # the first keeps its signature
 
     def __call__(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
-        h = kwargs.get("h", args[0] if args and type(args[0]) is int else 0)
-        return self.act(h, observation, *args, **kwargs)
+        is_step = args and isinstance(args[0], Integral) and not isinstance(args[0], bool)
+        h = kwargs.get("h", args[0] if is_step else None)
+        for wrapper in self.wrappers.wrappers if h is None else ():
+            if not only_changes(type(wrapper), gym.ObservationWrapper):
+                warnings.warn(
+                    f"{type(wrapper).__name__} may need earlier observations, but without the "
+                    "episode's step each call starts a new episode. Call policy(observation, h).",
+                    stacklevel=2,
+                )
+        return self.act(h or 0, observation, *args, **kwargs)
 
     def act(self, h: int, observation: Any, /, *args: Any, **kwargs: Any) -> Any:
         """`h` says where episodes start, even to a policy that does not take it."""

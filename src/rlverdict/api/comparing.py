@@ -3,6 +3,7 @@
 import html
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -15,14 +16,17 @@ from rlverdict.api.fitting import describe_failures, finish_together
 from rlverdict.api.multiple_stats import MultipleStats
 from rlverdict.api.planning import experiment_of, group_of, runs_to_score
 from rlverdict.common.errors import UserError
+from rlverdict.common.wording import listed
 from rlverdict.engine.fitted import sound_manifest
 from rlverdict.engine.metadata import metadata_of_runs
 from rlverdict.engine.tabulate import Finished, evaluations_of, scores_of
+from rlverdict.envs import roles
 from rlverdict.results.metadata import AgentMetadata, EnvMetadata, GroupMetadata, ResultMetadata
 from rlverdict.results.tables import Result, Tables, table
 from rlverdict.stats import StatisticsSettings
 from rlverdict.stats.analysis import Analysis, analyse
 from rlverdict.store.records import shared_optimum
+from rlverdict.store.runs import RunGroup
 
 
 class Returns(pd.DataFrame):
@@ -67,6 +71,13 @@ def compare_policies(
         raise UserError(f"n_sim should be at least 1, not {n_sim}.")
     evaluation = {"horizon": eval_horizon, "n_sim": n_sim, "pass_stage": not stationary_policy}
     runs = {s: runs_to_score(s, eval_env, exact=False, **evaluation) for s in named.values()}
+    for name, stats in named.items() if eval_env is not None else ():
+        if lacking := _views_left_out(runs[stats][0].group):
+            warnings.warn(
+                f"{name} was trained through {listed(lacking)}, which eval_env lacks, so it is "
+                "scored without. To keep that, give each AgentStats an eval_env of its own.",
+                stacklevel=2,
+            )
     finished = finish_together(runs, evaluate=True)
     for own in finished.values():
         if account := describe_failures(own):
@@ -93,6 +104,20 @@ def compare_policies(
         result = Result(Tables(scores), _facts(named, env))
         _draw(report.plan_scores_chart(result, returns.analysis), fignum, show)
     return returns
+
+
+def _views_left_out(group: RunGroup) -> list[str]:
+    """The wrappers of observations or actions that training had, and scoring has not."""
+
+    def is_a_view(layer: roles.Layer) -> bool:
+        changes = layer.behaviour.changes_observations or layer.behaviour.changes_actions
+        return changes and not layer.is_of_policy
+
+    names = []
+    for spec in (group.recipe.env, group.evaluation.env):
+        with closing(spec.make()) as env:
+            names.append(roles.names_of(roles.sorted_out(env), is_a_view))
+    return [name for name in names[0] if name not in names[1]]
 
 
 def plot_episode_rewards(

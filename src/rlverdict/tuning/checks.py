@@ -9,10 +9,12 @@ from optuna.distributions import CategoricalDistribution
 from rlverdict.common.arguments import checked_arguments
 from rlverdict.common.dotted import describe_exception, import_dotted
 from rlverdict.common.errors import SettingError, UserError, under_key, unknown_key
+from rlverdict.config.agent import AgentSpec
+from rlverdict.config.environment import EnvSpec, TaskSpec
 from rlverdict.config.models import Experiment
-from rlverdict.config.tasks import seen_by_agent
 from rlverdict.config.tuning import TuningSpec
 from rlverdict.engine.building import agent_class_of
+from rlverdict.engine.group_envs import environments_of
 from rlverdict.engine.preflight import preflight
 from rlverdict.store.runs import RunGroup
 from rlverdict.tuning.grid import SEARCH_SPACE_KEY, grid_points, listed_values
@@ -59,14 +61,28 @@ def _objective(experiment: Experiment, spec: TuningSpec, rows: list[RunGroup]) -
         if getattr(spec, key) is not None:
             problem = f"'{first.agent}' is a script, which only its own log can score. Remove this."
             raise SettingError(("tuning", key), problem)
+    if eval_env and experiment.returns == "training" and spec.evaluation_function is None:
+        problem = "`returns: training` takes every score from where the agent trained."
+        raise SettingError(("tuning", "eval_env"), f"{problem} Remove one of the two.")
     if eval_env and first.is_built_here and (agent.wrappers or agent.train_env or agent.zoo):
-        shared = experiment.training_tasks[first.task].environment()
-        eval_env = seen_by_agent(first.recipe.env, shared, eval_env)[1]
+        task = experiment.training_tasks[first.task].model_copy(update={"eval_env": eval_env})
+        eval_env = _as_seen_by(experiment, first, agent, task)
     space = Space(cls, agent.search, experiment.global_init_kwargs)
     references, statistics = experiment.references, experiment.statistics
     return Objective(
         list(tasks.values()), rows, spec, space, references, statistics, eval_env=eval_env
     )
+
+
+def _as_seen_by(
+    experiment: Experiment, group: RunGroup, agent: AgentSpec, task: TaskSpec
+) -> EnvSpec:
+    """The task's `eval_env` through the agent's own view, which includes the Zoo's wrappers."""
+    view = {"train_env": group.recipe.env, "wrappers": (), "eval_env": None}
+    _, (scored, _) = environments_of(
+        experiment, group.declared_as, agent.model_copy(update=view), task, group.task
+    )
+    return scored
 
 
 def _check_searches(experiment: Experiment, searches: int) -> None:
@@ -118,6 +134,12 @@ def _check_scores_are_comparable(objective: Objective, values: dict[str, Any]) -
             problem = "tuning across a suite averages its scores, so add normalise: {low, high}."
             raise SettingError(("envs", group.env), f"{problem} Or say tuning.per_env: true.")
         by_rollouts = objective.spec.evaluation_function is None and group.is_built_here
+        if by_rollouts and "horizon" in values and group.evaluation.logs:
+            raise SettingError(
+                ("returns",),
+                f"the horizon of '{group.agent}' is tuned, so the training episodes of its trials "
+                "would differ in length. Fix the horizon, or score by evaluation.",
+            )
         if by_rollouts and "horizon" in values and group.evaluation.horizon is None:
             raise SettingError(
                 ("eval_horizon",),

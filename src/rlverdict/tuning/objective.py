@@ -153,6 +153,7 @@ class Objective:
         evaluation = {
             "env": self.eval_env or group.recipe.env,
             "horizon": spec.eval_horizon or group.evaluation.horizon,
+            "whole_episodes": None if spec.eval_horizon else group.evaluation.whole_episodes,
             "n_sim": spec.n_sim,
             "n_sim_curve": group.evaluation.n_sim_curve if has_curve else 1,
             "at": None,
