@@ -70,6 +70,25 @@ def test_the_pipeline_reuses_a_scripts_runs_and_its_result_loads(project):
     assert loaded["stats"]["q"].fitted_agents[1].policy(0) == q.fitted_agents[1].policy(0)
 
 
+def test_an_agent_with_a_shorter_horizon_is_scored_on_whole_episodes_like_its_rival(project):
+    path = project.write("""
+        n_fit: 2
+        n_sim: 2
+        budget: {steps: 10}
+        train_env: MountainCar-v0
+        agents:
+          short: {agent_class: random, init_kwargs: {horizon: 5}}
+          long: {agent_class: random}
+    """)
+    project.run()
+    parsed = [stats for _, stats in parse_experiment_config(path, None, 1, project.output_dir)]
+    loaded = list(load_experiment_results(project.output_dir, "study")["stats"].values())
+    for both in (parsed, loaded):
+        returns = compare_policies(both, n_sim=2, plot=False)
+        # Each of the 200 steps costs 1, and random actions do not reach the goal.
+        assert returns.mean().to_dict() == {"short": -200, "long": -200}
+
+
 def test_equal_agent_names_of_two_experiments_are_both_kept(project):
     base = project.folder / "results"
     for name in ("first", "second"):

@@ -1,6 +1,7 @@
 """An experiment file, as `AgentStats`."""
 
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rlverdict.api.agent_stats import AgentStats
@@ -9,7 +10,8 @@ from rlverdict.common.names import folder_name
 from rlverdict.config.loading import load_experiment
 from rlverdict.config.models import Experiment
 from rlverdict.engine.groups import groups_of
-from rlverdict.store.runs import RunGroup
+from rlverdict.envs.making import time_limit
+from rlverdict.store.runs import Evaluation, RunGroup
 
 _KEYS_OF_EVERY_RUN = (
     "eval_every",
@@ -62,7 +64,7 @@ def stats_of(experiment: Experiment, group: RunGroup, n_fit: int, store: Path) -
         recipe.agent_class,
         {**dict(recipe.env), "name": group.task},
         evaluation.env,
-        evaluation.horizon,
+        _horizon(evaluation),
         recipe.init_kwargs,
         recipe.fit_kwargs,
         evaluation.policy_kwargs,
@@ -80,6 +82,15 @@ def stats_of(experiment: Experiment, group: RunGroup, n_fit: int, store: Path) -
         stats._state.more_keys["statistics"] = {"lower_is_better": True}
     stats._state.code_folders = group.folders
     return stats
+
+
+def _horizon(evaluation: Evaluation) -> int | None:
+    """An `AgentStats` does not know its rivals, so the horizon that they share becomes a number."""
+    if evaluation.whole_episodes:
+        # Stored results must load where their environment cannot be built.
+        with suppress(Exception), closing(evaluation.env.make(for_scoring=True)) as env:
+            return time_limit(env) or evaluation.horizon
+    return evaluation.horizon
 
 
 def label_of(agent: str, env: str, n_envs: int) -> str:
