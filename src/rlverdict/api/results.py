@@ -117,7 +117,8 @@ def _stored_stats(base: Path, metadata: ResultMetadata) -> dict[tuple[str, str],
     if not metadata.run_folders:
         return {}
     experiment = Experiment.parse(from_json(metadata.experiment))
-    indexes = (RunStore.under(base).root / "fitted" / folder_name(metadata.name)).glob("*.json")
+    root = RunStore.under(base).root
+    indexes = (root / "fitted" / folder_name(metadata.name)).glob("*.json")
     listed = (name for index in indexes for name in json.loads(index.read_bytes())["code_folders"])
     code_folders = tuple(map(Path, dict.fromkeys(listed)))
     experiment.look_in(code_folders)
@@ -128,12 +129,11 @@ def _stored_stats(base: Path, metadata: ResultMetadata) -> dict[tuple[str, str],
         if group.is_built_here and group.agent not in several:
             groups[group.agent, group.task].append(group)
     stats: dict[tuple[str, str], AgentStats] = {}
-    for folder in (
-        RunStore.under(base).root / name for name in dict.fromkeys(metadata.run_folders)
-    ):
-        manifest = sound_manifest(folder) if (folder / MANIFEST).exists() else None
-        for group in groups[manifest.agent, manifest.env] if manifest else ():
-            assert manifest
+    for folder in (root / name for name in dict.fromkeys(metadata.run_folders)):
+        if not (folder / MANIFEST).exists():
+            continue
+        manifest = sound_manifest(folder)
+        for group in groups[manifest.agent, manifest.env]:
             if (key := (group.agent, group.env)) not in stats:
                 recipe = AgentConfig.parse(from_json(manifest.recipe))  # with what tuning chose
                 stats[key] = stats_of(experiment, replace(group, recipe=recipe), 1, base)
